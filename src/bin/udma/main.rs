@@ -1,0 +1,3 @@
+//! The `udma` command.
+
+fn main() {}

@@ -1,0 +1,84 @@
+//! The raw layout of a CQE, bit for bit: `aclshmemi_jfc_cqe_ctx_t` of the vendor's shmem library.
+
+use bitfield_struct::bitfield;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::sqe::layout::assert_layout;
+use crate::sqe::{Id, Tpn};
+
+/// Bytes 0 to 7 of a CQE. The device makes them visible last, as they hold the owner bit.
+#[bitfield(u64)]
+#[derive(PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Head {
+    /// Set for a receive, clear for a send.
+    pub receive: bool,
+    /// The local id names a jetty, not a bare send or receive queue.
+    pub is_jetty: bool,
+    /// 1 on the ring's first lap, then alternating.
+    pub owner: bool,
+    /// A received message is in the CQE.
+    pub inline: bool,
+    /// For a receive: 0 `send`, 1 `send_imm`, 2 `send_inv`, 3 `write_imm`.
+    #[bits(3)]
+    pub opcode: u8,
+    /// For a send: the queue's flush has ended, and this CQE belongs to no WQE.
+    pub flush_done: bool,
+    __: u8,
+    /// The second half of a [`Status`](super::Status).
+    pub substatus: u8,
+    /// The first half of a [`Status`](super::Status).
+    pub status: u8,
+    /// For a send, the low bits of the index of the WQE's last block; for a receive, its slot.
+    pub entry_idx: u16,
+    /// Bits 0 to 15 of the local queue's id.
+    pub local_id_low: u16,
+}
+
+/// Bytes 8 to 15 of a CQE.
+#[bitfield(u64)]
+#[derive(PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Origin {
+    /// Bits 16 to 19 of the local queue's id.
+    #[bits(4)]
+    pub local_id_high: u8,
+    /// The sender's queue.
+    #[bits(20)]
+    pub remote_id: Id,
+    __: u8,
+    /// The transport path.
+    #[bits(24)]
+    pub tpn: Tpn,
+    __: u8,
+}
+
+/// One slot of a completion ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, packed(4))]
+pub struct Cqe {
+    /// Kind, status and position.
+    pub head: Head,
+    /// Queues and path.
+    pub origin: Origin,
+    /// The number of bytes transferred.
+    pub byte_count: u32,
+    /// For a send, the constant that the queue was created with.
+    pub user_data: u64,
+    /// The remote EID, low word first.
+    pub remote_eid: [u64; 2],
+    /// An immediate or a key in the first 8 bytes, if the opcode has one; then any inline message.
+    pub data: [u8; 20],
+}
+
+impl Cqe {
+    /// The queue that this CQE is for.
+    #[inline(always)]
+    pub fn local_id(&self) -> Id {
+        let (head, origin) = (self.head, self.origin);
+        Id::from_bits(u32::from(origin.local_id_high()) << 16 | u32::from(head.local_id_low()))
+    }
+}
+
+assert_layout!(
+    Cqe, 64, head @ 0, origin @ 8, byte_count @ 16, user_data @ 20, remote_eid @ 28, data @ 44
+);
+const _: () = assert!(align_of::<Cqe>() == 4);

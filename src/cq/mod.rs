@@ -1,0 +1,9 @@
+//! Completion queue entries (CQEs): their layout, their statuses, and the ring that holds them.
+
+mod entry;
+pub mod layout;
+mod status;
+
+pub use entry::{Arrival, CqeError, Entry, InlineData, Side};
+pub use layout::Cqe;
+pub use status::Status;

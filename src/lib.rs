@@ -1,0 +1,4 @@
+//! A userspace driver for UDMA.
+
+pub mod cq;
+pub mod sqe;

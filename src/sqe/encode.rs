@@ -1,0 +1,213 @@
+//! The one encoder: a checked request becomes a run of 16-byte units.
+//!
+//! Every unit of every block is written whole, so nothing survives from a ring's earlier lap. No
+//! unit straddles a block, so a ring wraps by masking the unit's number.
+
+use zerocopy::{IntoBytes, transmute, transmute_mut};
+
+use super::layout::{
+    AtomicAddWqe, Control, Header, Immediate, KeyWord, Notify, Route, ShortKeyWord,
+};
+use super::{
+    Block, Checked, Counter, Limits, MAX_BLOCKS, Op, Payload, Position, Request, RequestError, Sge,
+    Signal, Target,
+};
+
+type Unit = [u64; 2];
+
+const UNIT_BYTES: usize = size_of::<Unit>();
+const BLOCK_UNITS: usize = size_of::<Block>() / UNIT_BYTES;
+
+/// An encoded WQE, outside any ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wqe {
+    blocks: [Block; MAX_BLOCKS],
+    len: usize,
+    doorbell: Counter,
+}
+
+impl Wqe {
+    /// Its blocks, in WQE order.
+    pub fn blocks(&self) -> &[Block] {
+        &self.blocks[..self.len]
+    }
+
+    /// The same blocks as bytes.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.blocks().as_bytes()
+    }
+
+    /// The producer index after it, which is the value for the doorbell.
+    pub fn doorbell(&self) -> Counter {
+        self.doorbell
+    }
+}
+
+impl Request<'_> {
+    /// The WQE that posting this request at `position` writes, with no device's limits applied.
+    pub fn encode(&self, position: Position) -> Result<Wqe, RequestError> {
+        let checked = self.check(&Limits::FORMAT)?;
+        let mut blocks = [Block::default(); MAX_BLOCKS];
+        let units: &mut [Unit; MAX_BLOCKS * BLOCK_UNITS] = transmute_mut!(&mut blocks);
+        let stamp = Control::new().with_owner(position.depth.owner(position.pi));
+        checked.emit(stamp, |block, unit, value| units[block * BLOCK_UNITS + unit] = value);
+        Ok(Wqe { blocks, len: checked.blocks as usize, doorbell: position.pi + checked.blocks })
+    }
+}
+
+/// Numbers units as they are written.
+struct Writer<S> {
+    sink: S,
+    written: usize,
+}
+
+impl<S: FnMut(usize, usize, Unit)> Writer<S> {
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, units: [Unit; N]) {
+        for unit in units {
+            (self.sink)(self.written / BLOCK_UNITS, self.written % BLOCK_UNITS, unit);
+            self.written += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn put_bytes(&mut self, bytes: &[u8]) {
+        let (whole, rest) = bytes.as_chunks::<UNIT_BYTES>();
+        for unit in whole {
+            self.put([transmute!(*unit)]);
+        }
+        if !rest.is_empty() {
+            self.put([[padded_word(rest), rest.get(8..).map_or(0, padded_word)]]);
+        }
+    }
+
+    /// Zeroes the rest of the last block. Three tests, which fold away where a loop would not.
+    #[inline(always)]
+    fn pad(&mut self) {
+        for unit in 1..BLOCK_UNITS {
+            if self.written % BLOCK_UNITS == unit {
+                self.put([[0; 2]]);
+            }
+        }
+    }
+}
+
+/// Up to the first 8 of `bytes`, zero-extended, by overlapping loads instead of a call to `memcpy`.
+#[inline(always)]
+fn padded_word(bytes: &[u8]) -> u64 {
+    if let Some(word) = bytes.first_chunk() {
+        u64::from_le_bytes(*word)
+    } else if let (Some(low), Some(high)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let [low, high] = [*low, *high].map(|half| u64::from(u32::from_le_bytes(half)));
+        low | high << (8 * (bytes.len() - 4))
+    } else {
+        bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    }
+}
+
+/// Joins fields that are known not to overlap, which is cheaper than a setter's mask and shift.
+#[inline(always)]
+fn merge<W: From<u64> + Into<u64>>(a: W, b: W) -> W {
+    (a.into() | b.into()).into()
+}
+
+impl Checked<'_> {
+    /// Calls `sink(block, unit, value)` for each unit of the WQE, in order.
+    ///
+    /// `stamp` holds the header bits that the ring decides: the owner bit, and any forced CQE.
+    #[inline(always)]
+    pub(crate) fn emit(&self, stamp: Control, sink: impl FnMut(usize, usize, Unit)) {
+        let mut out = Writer { sink, written: 0 };
+        let request = &self.request;
+        let header = self.header(stamp);
+        match request.op {
+            Op::WriteAtomicAdd { add, .. } => {
+                return out.put::<4>(transmute!(self.atomic_add(&header, &add)));
+            }
+            Op::WriteImm { imm, receiver, .. } => {
+                out.put::<3>(transmute!(header));
+                out.put::<1>(transmute!(Immediate { imm, receiver: receiver.into() }));
+            }
+            Op::WriteNotify { notify: Signal { key, addr, value }, .. } => {
+                out.put::<3>(transmute!(header));
+                out.put::<2>(transmute!(Notify {
+                    key: key.into(),
+                    addr,
+                    data: value,
+                    reserved: 0
+                }));
+            }
+            _ => out.put::<3>(transmute!(header)),
+        }
+        if let Payload::Inline(bytes) = request.payload {
+            out.put_bytes(bytes);
+        }
+        for sge in request.used_sges() {
+            out.put::<1>(transmute!(Sge::new(sge.addr, sge.len)));
+        }
+        match (request.op, self.len) {
+            (Op::Faa { add, .. }, _) => out.put([[add, 0]]),
+            (Op::Cas { compare, swap, .. }, 16) => out.put::<2>(transmute!([swap, compare])),
+            (Op::Cas { compare, swap, .. }, width) => {
+                out.put::<1>(transmute!(swap | compare << (8 * width)));
+            }
+            _ => {}
+        }
+        out.pad();
+    }
+
+    #[inline(always)]
+    fn header(&self, stamp: Control) -> Header {
+        let Request { op, target, payload, flags, reduce } = self.request;
+        let target = if matches!(op, Op::Nop) { Target::default() } else { target };
+        let mut control = Control::new()
+            .with_order(flags.order as u8)
+            .with_comp_order(flags.comp_order)
+            .with_fence(flags.fence)
+            .with_solicited(flags.solicited)
+            .with_cqe(flags.cqe)
+            .with_udf(reduce.is_some())
+            .with_opcode(op.opcode() as u8);
+        if let Payload::Inline(bytes) = payload {
+            control = control.with_inline(true).with_inline_len(bytes.len() as u16);
+        }
+        let mut access = target.access;
+        if let Some(reduce) = reduce {
+            access.set_reduce_type(reduce.element as u8);
+            access.set_reduce_op(reduce.operator as u8);
+        }
+        Header {
+            control: merge(merge(target.control, control), stamp),
+            route: merge(target.route, Route::new().with_sge_num(self.sges as u8)),
+            eid: target.eid,
+            access,
+            remote_addr: match op {
+                Op::SendImm { imm } => imm,
+                Op::SendInv { invalidate } => KeyWord::from(invalidate).into_bits(),
+                _ => op.remote_addr().unwrap_or(0),
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn atomic_add(&self, header: &Header, add: &Signal) -> AtomicAddWqe {
+        let (len, payload) = match self.request.payload {
+            Payload::Inline(bytes) => (0, padded_word(bytes)),
+            Payload::Sges(list) => {
+                let source = self.request.used_sges().next().or(list.first());
+                (self.len, source.map_or(0, |sge| sge.addr))
+            }
+        };
+        AtomicAddWqe {
+            control: header.control,
+            route: header.route.with_sge_num(len as u8).with_len_high((len >> 8) as u16),
+            eid: header.eid[0] as u32,
+            token: header.access.token(),
+            remote_addr: header.remote_addr,
+            add_key: ShortKeyWord::new().with_id(add.key.id).with_token(add.key.token.0),
+            add_addr: add.addr,
+            add: add.value,
+            payload,
+        }
+    }
+}
