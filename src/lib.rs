@@ -1,4 +1,27 @@
 //! A userspace driver for UDMA.
 
+#[cfg(not(all(
+    target_os = "linux",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("udma needs little-endian Linux on x86-64 or aarch64");
+
 pub mod cq;
+pub mod device;
+pub mod doorbell;
+mod error;
+mod mapping;
+pub mod memory;
+pub mod provider;
+pub mod queue;
 pub mod sqe;
+
+pub use cq::Status;
+pub use device::Device;
+pub use error::{Error, Rejected, Result};
+pub use memory::{
+    Access, Buffer, Peer, Protection, QueueAddress, RemoteSegment, Rights, Segment,
+    SegmentDescriptor, SharedBytes,
+};
+pub use queue::{Completion, GroupConfig, Message, QueueConfig, QueueGroup, QueuePair, Wake, Work};

@@ -2,8 +2,10 @@
 
 mod entry;
 pub mod layout;
+mod ring;
 mod status;
 
 pub use entry::{Arrival, CqeError, Entry, InlineData, Side};
 pub use layout::Cqe;
+pub(crate) use ring::CompletionRing;
 pub use status::Status;

@@ -61,8 +61,17 @@ impl Status {
     ];
 
     /// The status with this status and substatus byte.
-    #[inline]
+    #[inline(always)]
     pub fn from_codes(code: u8, subcode: u8) -> Self {
+        if (code, subcode) == (0, 0) {
+            Self::Success
+        } else {
+            Self::from_error_codes(code, subcode)
+        }
+    }
+
+    #[cold]
+    fn from_error_codes(code: u8, subcode: u8) -> Self {
         let defined = Self::DEFINED.into_iter().find(|status| status.codes() == (code, subcode));
         defined.unwrap_or(Self::Invalid { code, subcode })
     }

@@ -55,6 +55,12 @@ impl Limits {
         }
     }
 
+    /// The most SGEs in one request with this opcode.
+    #[inline(always)]
+    pub fn max_sges(&self, opcode: Opcode) -> usize {
+        opcode.max_sges().min(self.max_sges.get().into())
+    }
+
     /// The most inline bytes in one request with this opcode, if it has an inline form.
     #[inline(always)]
     pub fn max_inline(&self, opcode: Opcode) -> Option<usize> {
@@ -115,7 +121,7 @@ impl<'a> Request<'a> {
                 self.check_atomic(addr, len, matches!(len, 4 | 8), "4 or 8")?;
                 return fit("add operand", add.into(), len as u32 * 8);
             }
-            Op::WriteNotify { notify, .. } => aligned("notify address", notify.addr, 8)?,
+            Op::WriteNotify { notify, .. } => check_aligned("notify address", notify.addr, 8)?,
             Op::WriteAtomicAdd { add, .. } => self.check_atomic_add(&add, limits)?,
             _ => {}
         }
@@ -134,8 +140,9 @@ impl<'a> Request<'a> {
         if !width_exists {
             return Err(RequestError::BadAtomicWidth { opcode: self.op.opcode(), width, widths });
         }
-        aligned("atomic address", addr, width)?;
-        self.used_sges().try_for_each(|result| aligned("atomic result address", result.addr, width))
+        check_aligned("atomic address", addr, width)?;
+        self.used_sges()
+            .try_for_each(|result| check_aligned("atomic result address", result.addr, width))
     }
 
     #[inline(always)]
@@ -146,30 +153,22 @@ impl<'a> Request<'a> {
         }
         fit("write_atomic_add's EID", self.target.eid().0, 32)?;
         fit("write_atomic_add's second token", add.key.token.0.into(), 24)?;
-        aligned("atomic add address", add.addr, 8)
+        check_aligned("atomic add address", add.addr, 8)
     }
 
     #[inline(always)]
-    fn check_reduce(
-        &self,
-        Reduce { element, .. }: Reduce,
-        limits: &Limits,
-    ) -> Result<(), RequestError> {
+    fn check_reduce(&self, reduce: Reduce, limits: &Limits) -> Result<(), RequestError> {
         let opcode = self.op.opcode();
         if !opcode.can_reduce() {
             return Err(RequestError::CannotReduce { opcode });
         }
         supported(limits.reduce, "reduce")?;
-        let size = element.bytes() as u64;
-        let whole = |len: u64| match len & (size - 1) {
-            0 => Ok(()),
-            _ => Err(RequestError::PartialElement { len, element }),
-        };
-        aligned("reduce address", self.op.remote_addr().unwrap_or(0), size)?;
-        whole(self.payload.len())?;
+        let size = reduce.element.bytes() as u64;
+        check_aligned("reduce address", self.op.remote_addr().unwrap_or(0), size)?;
+        reduce.check_len(self.payload.len())?;
         self.used_sges().try_for_each(|sge| {
-            whole(sge.len.into())?;
-            aligned("local reduce address", sge.addr, size)
+            reduce.check_len(sge.len.into())?;
+            check_aligned("local reduce address", sge.addr, size)
         })
     }
 
@@ -184,10 +183,21 @@ impl<'a> Request<'a> {
     }
 }
 
+impl Reduce {
+    /// Checks that `len` bytes are whole elements.
+    #[inline(always)]
+    pub(crate) fn check_len(self, len: u64) -> Result<(), RequestError> {
+        match len & (self.element.bytes() as u64 - 1) {
+            0 => Ok(()),
+            _ => Err(RequestError::PartialElement { len, element: self.element }),
+        }
+    }
+}
+
 #[inline(always)]
 fn count_sges(opcode: Opcode, list: &[Sge], limits: &Limits) -> Result<usize, RequestError> {
     let count = list.iter().filter(|sge| sge.len != 0).count();
-    let max = opcode.max_sges().min(limits.max_sges.get().into());
+    let max = limits.max_sges(opcode);
     // Every device takes one SGE; saying so lets the usual request skip the comparison.
     if count > opcode.max_sges() || (list.len() > 1 && count > max) {
         return Err(RequestError::TooManySges { opcode, count, max });
@@ -213,7 +223,11 @@ fn supported(present: bool, feature: &'static str) -> Result<(), RequestError> {
 
 /// `align` is a power of two.
 #[inline(always)]
-fn aligned(field: &'static str, addr: u64, align: u64) -> Result<(), RequestError> {
+pub(crate) fn check_aligned(
+    field: &'static str,
+    addr: u64,
+    align: u64,
+) -> Result<(), RequestError> {
     if addr & (align - 1) == 0 {
         Ok(())
     } else {

@@ -29,8 +29,8 @@ mod reduce;
 mod request;
 mod target;
 
-pub(crate) use check::Checked;
 pub use check::Limits;
+pub(crate) use check::{Checked, check_aligned};
 pub use decode::Decoded;
 pub use encode::Wqe;
 pub use error::{DecodeError, RequestError};

@@ -92,6 +92,17 @@ impl Depth {
         self.mask + 1
     }
 
+    /// The depth of the same ring, counted in parts of which each entry has `parts`.
+    pub(crate) fn times(self, parts: u32) -> Result<Self, RequestError> {
+        Self::new("ring of SGEs", self.get().saturating_mul(parts), 1 << 31)
+    }
+
+    /// The bits of a counter that index the ring.
+    #[inline(always)]
+    pub const fn mask(self) -> u32 {
+        self.mask
+    }
+
     /// Where in the ring the entry numbered `counter` lies.
     #[inline(always)]
     pub const fn index(self, counter: Counter) -> usize {

@@ -137,8 +137,21 @@ impl Op {
 
     /// The address in the target segment. Sends and `Nop` have none.
     #[inline(always)]
-    pub const fn remote_addr(&self) -> Option<u64> {
-        match *self {
+    pub fn remote_addr(mut self) -> Option<u64> {
+        self.remote_addr_mut().copied()
+    }
+
+    /// The same operation, `bytes` further into the target segment.
+    pub(crate) fn advanced(mut self, bytes: u64) -> Self {
+        if let Some(addr) = self.remote_addr_mut() {
+            *addr = addr.wrapping_add(bytes);
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn remote_addr_mut(&mut self) -> Option<&mut u64> {
+        match self {
             Self::Send | Self::SendImm { .. } | Self::SendInv { .. } | Self::Nop => None,
             Self::Write { addr }
             | Self::WriteImm { addr, .. }

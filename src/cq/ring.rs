@@ -1,0 +1,109 @@
+//! The driver's end of a completion ring.
+//!
+//! The entry at `ci` is new when its owner bit is that of the current lap. The device writes that
+//! bit last, and reuses an entry only after the consumer index has passed it.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use zerocopy::transmute;
+
+use super::layout::{Cqe, Head};
+use crate::doorbell::{Arm, ArmDoorbell, CQ_INDEX_MASK, Record, barrier};
+use crate::error::Result;
+use crate::mapping::{Ring, Slot};
+use crate::provider::CqParts;
+use crate::sqe::{Counter, Depth, Id};
+
+/// A CQE in its ring, as the words in which it is copied.
+pub(crate) type CqeSlot = Slot<[u64; 8]>;
+
+impl CqeSlot {
+    /// The first word. If its owner bit is new, [`barrier::consume`] must come before any use.
+    #[inline(always)]
+    pub(crate) fn head(&self) -> Head {
+        self.first_word().load(Acquire).into()
+    }
+}
+
+pub(crate) struct CompletionRing {
+    ring: Ring<[u64; 8]>,
+    ci: Counter,
+    record: Record,
+    arm: Option<ArmDoorbell>,
+    id: Id,
+    acknowledgements: u8,
+}
+
+impl CompletionRing {
+    pub(crate) fn new(parts: CqParts, depth: Depth) -> Result<Self> {
+        let CqParts { id, ring, first, record, arm } = parts;
+        Ok(Self { ring: Ring::new(ring, depth)?, ci: first, record, arm, id, acknowledgements: 0 })
+    }
+
+    pub(crate) fn depth(&self) -> Depth {
+        self.ring.depth()
+    }
+
+    /// The owner bit that a new entry has on this lap.
+    #[inline(always)]
+    pub(crate) fn owner(&self) -> bool {
+        self.ring.depth().owner(self.ci)
+    }
+
+    /// The next `most` slots of this lap, new or not.
+    #[inline(always)]
+    pub(crate) fn upcoming(&self, most: usize) -> &[CqeSlot] {
+        self.ring.run(self.ci, most)
+    }
+
+    /// Gives `count` entries back to the device.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, count: u32) {
+        self.ci += count;
+        self.record.consumed(self.ci);
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_entry(&self) -> bool {
+        self.ring.slot(self.ci).head().owner() == self.owner()
+    }
+
+    /// Whether there is an entry, after giving a software device a turn if there was none.
+    #[inline(always)]
+    pub(crate) fn look(&mut self) -> bool {
+        self.has_entry() || {
+            self.record.starved();
+            self.has_entry()
+        }
+    }
+
+    /// Copies out the next entry, if it is new, and gives its slot back.
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Option<Cqe> {
+        if !self.has_entry() {
+            return None;
+        }
+        barrier::consume();
+        let slot = self.ring.slot(self.ci);
+        let words: [u64; 8] = std::array::from_fn(|word| slot.read(word));
+        self.advance(1);
+        Some(transmute!(words))
+    }
+
+    /// Notes that this CQ's events were acknowledged.
+    pub(crate) fn acknowledged(&mut self) {
+        self.acknowledgements = self.acknowledgements.wrapping_add(1);
+    }
+
+    /// Asks for one event at the next entry.
+    pub(crate) fn arm(&mut self, solicited_only: bool) {
+        if let Some(doorbell) = &mut self.arm {
+            let arm = Arm::new()
+                .with_ci(self.ci.0 & CQ_INDEX_MASK)
+                .with_solicited_only(solicited_only)
+                .with_sequence(self.acknowledgements.wrapping_add(1) % 4)
+                .with_cq(self.id);
+            doorbell.ring(arm);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Devices: opening one by name, and making everything else from it.
+
+pub mod soft;
+
+use std::fmt;
+use std::sync::Arc;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::error::{Rejected, Result};
+use crate::memory::{Access, Buffer, Peer, QueueAddress, Segment};
+use crate::provider::{DeviceInfo, Provider};
+use crate::queue::{GroupConfig, QueueConfig, QueueGroup, QueuePair};
+
+/// The environment variable that names the default device.
+pub const DEVICE_VARIABLE: &str = "UDMA_DEVICE";
+
+/// An opened device. Clones share it, and so does everything made from it, so any drop order works.
+#[derive(Clone)]
+pub struct Device {
+    provider: Arc<dyn Provider>,
+}
+
+impl Device {
+    /// Opens the device that `UDMA_DEVICE` names, or `soft` if it is unset or empty.
+    pub fn open_default() -> Result<Self> {
+        let name = std::env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty());
+        Self::open(&name.as_deref().map_or("soft".into(), |name| name.to_string_lossy()))
+    }
+
+    /// Opens a device by name: `soft` or `soft:async`.
+    pub fn open(name: &str) -> Result<Self> {
+        Self::soft(name.parse()?)
+    }
+
+    /// Opens a software device with any settings.
+    pub fn soft(config: soft::Config) -> Result<Self> {
+        Ok(Self::with_provider(soft::Soft::open(config)?))
+    }
+
+    /// Runs the driver on a device of the caller's.
+    pub fn with_provider(provider: impl Provider + 'static) -> Self {
+        Self { provider: Arc::new(provider) }
+    }
+
+    /// What the device is and can do.
+    pub fn info(&self) -> &DeviceInfo {
+        self.provider.info()
+    }
+
+    /// Creates a queue pair with completion rings of its own.
+    pub fn queue_pair(&self, config: &QueueConfig) -> Result<QueuePair> {
+        QueueGroup::single(&self.provider, config, true)
+    }
+
+    /// Creates completion rings for several queue pairs to share.
+    pub fn queue_group(&self, config: &GroupConfig) -> Result<QueueGroup> {
+        QueueGroup::new(&self.provider, config)
+    }
+
+    /// Makes a path to the queue pair at `address`. Its owner need not call the library.
+    pub fn connect(&self, address: &QueueAddress) -> Result<Peer> {
+        Peer::connect(&self.provider, address)
+    }
+
+    /// Allocates a zeroed, page-aligned segment for peers to reach. Pages cost memory only once
+    /// they are touched.
+    pub fn allocate(&self, len: usize, access: impl Into<Access>) -> Result<Segment> {
+        Segment::allocate(&self.provider, len, access.into())
+    }
+
+    /// Registers a vector's elements where they are; [`Segment::release`] gives it back.
+    ///
+    /// On a software device this is much slower for peers than [`Self::allocate`].
+    pub fn register<T: FromBytes + IntoBytes>(
+        &self,
+        values: Vec<T>,
+        access: impl Into<Access>,
+    ) -> Result<Segment<Vec<T>>, Rejected<Vec<T>>> {
+        Segment::from_vec(&self.provider, values, access.into())
+    }
+
+    /// Registers any memory where it is.
+    ///
+    /// # Safety
+    ///
+    /// `bytes` must stay readable and writable until the segment is released. While peers have the
+    /// right to write them, or the segment is written, no plain reference may cover them; while
+    /// they may be read, no `&mut`.
+    #[expect(unsafe_code, reason = "the caller vouches for the memory")]
+    pub unsafe fn register_raw(
+        &self,
+        bytes: std::ptr::NonNull<[u8]>,
+        access: impl Into<Access>,
+    ) -> Result<Segment> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Segment::in_place(&self.provider, bytes, access.into(), ()) }?)
+    }
+
+    /// Allocates a buffer for the local side of requests.
+    pub fn buffer(&self, len: usize) -> Result<Buffer> {
+        Ok(self.buffers(1, len)?.swap_remove(0))
+    }
+
+    /// Allocates `count` buffers with one registration.
+    pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
+        Buffer::allocate(&self.provider, count, len)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({} at {})", self.info().name, self.info().eid)
+    }
+}

@@ -1,0 +1,94 @@
+//! A value that its owner uses without a lock, except while it is lent to another thread.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::{Mutex, MutexGuard};
+
+/// While `lent` is clear, only the owner touches the value. While it is set, whoever holds the lock
+/// does. It changes only under the lock, and only the owner sets it.
+pub(super) struct Baton<T> {
+    value: UnsafeCell<T>,
+    lent: AtomicBool,
+    lock: Mutex<()>,
+}
+
+// SAFETY: the rule above gives the value to one thread at a time.
+unsafe impl<T: Send> Sync for Baton<T> {}
+
+/// The value, under the lock.
+pub(super) struct Held<'a, T> {
+    baton: &'a Baton<T>,
+    /// Whether the value is to be lent once this is dropped.
+    pub(super) lent: bool,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl<T> Baton<T> {
+    pub(super) fn new(value: T, lent: bool) -> Self {
+        Self { value: UnsafeCell::new(value), lent: AtomicBool::new(lent), lock: Mutex::new(()) }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_lent(&self) -> bool {
+        // Pairs with the store in `Held::drop`, which follows a borrower's last use.
+        self.lent.load(Acquire)
+    }
+
+    /// Runs `f` on the value, unless it is lent.
+    ///
+    /// # Safety
+    ///
+    /// Only the owner may call this or [`Self::claim`], and no two of its calls may overlap.
+    #[inline(always)]
+    pub(super) unsafe fn at_home<R>(&self, f: impl FnOnce(&mut T) -> R) -> Option<R> {
+        // SAFETY: the value is not lent, and only this caller could lend it.
+        if self.is_lent() { None } else { Some(f(unsafe { &mut *self.value.get() })) }
+    }
+
+    /// The value, for its owner, whether or not it is lent.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::at_home`], for as long as the result lives.
+    pub(super) unsafe fn claim(&self) -> Held<'_, T> {
+        self.hold()
+    }
+
+    /// The value, if it is lent.
+    pub(super) fn borrow(&self) -> Option<Held<'_, T>> {
+        Some(self.hold()).filter(|held| held.lent)
+    }
+
+    fn hold(&self) -> Held<'_, T> {
+        let lock = self.lock.lock();
+        Held { baton: self, lent: self.is_lent(), _lock: lock }
+    }
+}
+
+impl<T> Deref for Held<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the lock is held, and either the value is lent or this is its owner.
+        unsafe { &*self.baton.value.get() }
+    }
+}
+
+impl<T> DerefMut for Held<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as for `deref`.
+        unsafe { &mut *self.baton.value.get() }
+    }
+}
+
+impl<T> Drop for Held<'_, T> {
+    fn drop(&mut self) {
+        if self.lent != self.baton.is_lent() {
+            self.baton.lent.store(self.lent, Release);
+        }
+    }
+}

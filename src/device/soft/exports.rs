@@ -1,0 +1,163 @@
+//! The segments and queues that a device offers to its peers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::action::{Extent, opens};
+use super::group::Shared;
+use super::node::Node;
+use super::shm::{Shm, ShmFile};
+use crate::cq::Status;
+use crate::error::{Error, Result};
+use crate::provider::{Grant, Mapping, Registration, Rights};
+use crate::sqe::{Id, Key, Sge, Token};
+
+/// Things by id. An id comes round again only after all the others have.
+pub(super) struct Table<T> {
+    entries: HashMap<Id, T>,
+    last: Id,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { entries: HashMap::new(), last: Id::default() }
+    }
+}
+
+impl<T> Table<T> {
+    pub(super) fn insert(&mut self, what: &'static str, entry: T) -> Result<Id> {
+        Error::check_setting(what, self.entries.len() as u64 + 1, 1, Id::MAX.get().into())?;
+        loop {
+            self.last = Id::from_bits(self.last.get() + 1);
+            if !self.entries.contains_key(&self.last) {
+                self.entries.insert(self.last, entry);
+                return Ok(self.last);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: Id) -> Option<T> {
+        self.entries.remove(&id)
+    }
+}
+
+pub(super) struct Export {
+    pub(super) memory: Mapping,
+    pub(super) rights: Rights,
+    pub(super) token: Option<Token>,
+    /// What peers map: the memory itself, or only a header if it is registered in place. Local
+    /// memory has none.
+    pub(super) file: Option<(ShmFile, Shm)>,
+}
+
+impl Export {
+    pub(super) fn extent(&self) -> Extent {
+        Extent { addr: self.memory.addr(), len: self.memory.len() as u64, rights: self.rights }
+    }
+}
+
+/// A queue pair, as a sender finds it.
+pub(super) struct Door {
+    pub(super) token: Option<Token>,
+    pub(super) group: std::sync::Weak<Shared>,
+}
+
+#[derive(Default)]
+pub(super) struct Exports {
+    segments: Table<Export>,
+    /// The end of each segment by its start, for checking SGEs.
+    ranges: BTreeMap<(u64, Id), u64>,
+    pub(super) queues: Table<Door>,
+}
+
+impl Exports {
+    /// The live segment that `key` opens, and its file.
+    pub(super) fn segment(&self, key: Key) -> Result<(&Export, &ShmFile, &Shm), Status> {
+        match self.segments.entries.get(&key.id) {
+            Some(export @ Export { file: Some((file, shm)), .. })
+                if opens(export.token, key.token) && shm.header.generation.is_live() =>
+            {
+                Ok((export, file, shm))
+            }
+            _ => Err(Status::RemoteAccessAbort),
+        }
+    }
+
+    /// The group of the queue that `key` opens.
+    pub(super) fn queue(&self, key: Key) -> Result<Arc<Shared>, Status> {
+        let door = self.queues.entries.get(&key.id).filter(|door| opens(door.token, key.token));
+        door.and_then(|door| door.group.upgrade()).ok_or(Status::RemoteAccessAbort)
+    }
+
+    pub(super) fn invalidate(&mut self, key: Key) -> bool {
+        self.segment(key).map(|(.., shm)| shm.header.generation.release()).is_ok()
+    }
+
+    /// Whether each SGE lies within one segment.
+    pub(super) fn covers(&self, sges: &[Sge]) -> bool {
+        sges.iter().filter(|sge| sge.len != 0).all(|sge| {
+            let end = sge.addr.saturating_add(sge.len.into());
+            self.ranges.range(..=(sge.addr, Id::MAX)).rev().any(|(_, &range_end)| end <= range_end)
+        })
+    }
+}
+
+pub(super) fn allocate(
+    node: &Arc<Node>,
+    len: usize,
+    grant: Grant,
+) -> Result<(Mapping, Box<dyn Registration>)> {
+    let file = (grant.rights != Rights::Local).then(|| ShmFile::create(len)).transpose()?;
+    let memory =
+        file.as_ref().map_or_else(|| Mapping::anonymous(len), |(_, shm)| Ok(shm.data.clone()))?;
+    Ok((memory.clone(), export(node, memory, grant, file)?))
+}
+
+pub(super) fn register(
+    node: &Arc<Node>,
+    memory: Mapping,
+    grant: Grant,
+) -> Result<Box<dyn Registration>> {
+    let header = (grant.rights != Rights::Local).then(|| ShmFile::create(0)).transpose()?;
+    export(node, memory, grant, header)
+}
+
+fn export(
+    node: &Arc<Node>,
+    memory: Mapping,
+    grant: Grant,
+    file: Option<(ShmFile, Shm)>,
+) -> Result<Box<dyn Registration>> {
+    let (start, end) = (memory.addr(), memory.addr() + memory.len() as u64);
+    let export = Export { memory, rights: grant.rights, token: grant.token, file };
+    let mut exports = node.exports.write();
+    let id = exports.segments.insert("the number of segments", export)?;
+    exports.ranges.insert((start, id), end);
+    Ok(Box::new(Exported { node: node.clone(), id }))
+}
+
+struct Exported {
+    node: Arc<Node>,
+    id: Id,
+}
+
+impl Registration for Exported {
+    fn id(&self) -> Id {
+        self.id
+    }
+
+    fn release(&mut self) -> Result<()> {
+        if self.node.is_forked() {
+            return Ok(());
+        }
+        let mut exports = self.node.exports.write();
+        let Some(export) = exports.segments.remove(self.id) else { return Ok(()) };
+        exports.ranges.remove(&(export.memory.addr(), self.id));
+        drop(exports);
+        if let Some((file, shm)) = &export.file {
+            shm.header.generation.release();
+            file.discard(shm);
+        }
+        Ok(())
+    }
+}

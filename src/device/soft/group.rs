@@ -1,0 +1,270 @@
+//! A group's CQs, and the choice of the thread that runs its queues.
+//!
+//! All the queues of a send CQ run on one thread at a time, so the CQ needs no atomic counter.
+//! Inline, that is the owner's, until a WQE stalls; then the group is lent to the device's thread
+//! until it has drained. On the other schedules it is always lent.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+
+use crossbeam_utils::CachePadded;
+use nix::sys::eventfd::EventFd;
+use parking_lot::Mutex;
+
+use super::Schedule;
+use super::baton::{Baton, Held};
+use super::completions::CqWriter;
+use super::node::{Node, event_fd, raise};
+use super::receive::Receivers;
+use super::send::{SendUnit, Turn};
+use crate::doorbell::{ARM_DOORBELL_OFFSET, Arm, ArmDoorbell, CQ_INDEX_MASK, Hook, Record};
+use crate::error::Result;
+use crate::mapping::{Mapped, Mapping};
+use crate::provider::{CqParts, Group, GroupParts, GroupSpec, JettyParts, JettySpec};
+use crate::sqe::{BLOCK_BYTES, Counter, Depth, Eid, Id};
+
+/// A send CQ and its queues.
+pub(super) struct Senders {
+    pub(super) cq: CqWriter,
+    pub(super) units: Vec<Option<Box<SendUnit>>>,
+}
+
+impl Senders {
+    /// Runs every queue. Returns whether any moved, and how the worst one fared.
+    fn run_all(&mut self) -> (bool, Turn) {
+        self.units.iter_mut().flatten().fold((false, Turn::Drained), |(moved, worst), unit| {
+            let before = unit.ci();
+            let turn = unit.run(&mut self.cq);
+            (moved || unit.ci() != before, worst.max(turn))
+        })
+    }
+}
+
+pub(super) struct Shared {
+    pub(super) node: Arc<Node>,
+    senders: CachePadded<Baton<Senders>>,
+    pub(super) receivers: CachePadded<Mutex<Receivers>>,
+    pub(super) events: Option<EventFd>,
+    /// Whether the device's thread will look at the doorbells again before it sleeps.
+    pub(super) watched: AtomicBool,
+    send_armed: AtomicBool,
+    send_raised: AtomicBool,
+}
+
+impl Shared {
+    /// What a doorbell does inline: runs the queue at `index`.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the group's owner: one of its hooks or control calls.
+    #[inline(always)]
+    pub(super) unsafe fn run_inline(self: &Arc<Self>, index: usize) {
+        // SAFETY: the caller's promise.
+        let turn = unsafe {
+            self.senders.at_home(
+                #[inline(always)]
+                |Senders { cq, units }| {
+                    let before = cq.pi();
+                    let turn =
+                        units.get_mut(index).and_then(Option::as_mut).map(|unit| unit.run(cq));
+                    if self.send_armed.load(Relaxed) && cq.pi() != before {
+                        self.raise_for_completions();
+                    }
+                    turn
+                },
+            )
+        };
+        if turn != Some(Some(Turn::Drained)) {
+            // SAFETY: the caller's promise.
+            unsafe { self.retry() };
+        }
+    }
+
+    /// Gives stalled queues a turn on the owner's thread, and lends the group if any still stalls.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run_inline`].
+    #[cold]
+    unsafe fn retry(self: &Arc<Self>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.control(|senders| senders.run_all().1) };
+    }
+
+    /// Runs `f` on the send side, and lends the group if `f` leaves it stalled.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run_inline`].
+    pub(super) unsafe fn control(self: &Arc<Self>, f: impl FnOnce(&mut Senders) -> Turn) {
+        // SAFETY: the caller's promise.
+        let mut senders = unsafe { self.senders.claim() };
+        let newly_stalled = self.observe(&mut senders, f) == Turn::Stalled && !senders.lent;
+        senders.lent |= newly_stalled;
+        drop(senders);
+        if newly_stalled {
+            self.node.hand_over(self);
+        }
+    }
+
+    /// What a doorbell does on the other schedules: makes sure that the device's thread sees it.
+    #[inline(always)]
+    pub(super) fn summon(self: &Arc<Self>) {
+        // Pairs with the thread's fence before it sleeps: it sees the bell, or we see it leave.
+        fence(SeqCst);
+        if !self.watched.load(Relaxed) && !self.watched.swap(true, Relaxed) {
+            self.node.hand_over(self);
+        }
+    }
+
+    /// Runs the queues on the device's thread, if they are lent. Returns as [`Senders::run_all`].
+    pub(super) fn run_lent(&self) -> (bool, Turn) {
+        let Some(mut senders) = self.senders.borrow() else { return (false, Turn::Drained) };
+        let (moved, turn) = self.observe(&mut senders, Senders::run_all);
+        senders.lent = turn == Turn::Stalled || self.node.config.schedule != Schedule::Inline;
+        (moved, turn)
+    }
+
+    /// Runs `f`, and raises the event if it wrote a CQE that someone waits for.
+    fn observe<R>(&self, senders: &mut Held<'_, Senders>, f: impl FnOnce(&mut Senders) -> R) -> R {
+        let before = senders.cq.pi();
+        let result = f(senders);
+        if senders.cq.pi() != before {
+            // Pairs with the driver's barrier after arming: it sees the CQE, or we see the arm.
+            fence(SeqCst);
+            if self.send_armed.load(Relaxed) {
+                self.raise_for_completions();
+            }
+        }
+        result
+    }
+
+    #[cold]
+    fn raise_for_completions(&self) {
+        if self.send_armed.swap(false, SeqCst) {
+            self.send_raised.store(true, SeqCst);
+            self.events.iter().for_each(raise);
+        }
+    }
+
+    pub(super) fn raise_for_messages(&self) {
+        if self.receivers.lock().is_armed() {
+            self.events.iter().for_each(raise);
+        }
+    }
+}
+
+/// The memory of a CQ: its entries, and a page with its record and its arm doorbell.
+struct CqMemory {
+    ring: Mapping,
+    page: Mapping,
+    first: Counter,
+}
+
+impl CqMemory {
+    fn new(depth: Depth, first: Counter) -> Result<(Self, CqWriter)> {
+        let ring = Mapping::anonymous(depth.get() as usize * BLOCK_BYTES)?;
+        let page = Mapping::anonymous(2 * ARM_DOORBELL_OFFSET)?;
+        let writer = CqWriter::new(ring.clone(), &page, depth, first)?;
+        Ok((Self { ring, page, first }, writer))
+    }
+
+    /// `armed` is told what the arm doorbell asks for.
+    fn into_parts(
+        self,
+        id: u32,
+        starved: Hook,
+        armed: Option<impl Fn(Arm) + Send + 'static>,
+    ) -> Result<CqParts> {
+        let register = Mapped::<AtomicU64>::new(&self.page, ARM_DOORBELL_OFFSET)?;
+        let arm = armed.map(|armed| {
+            ArmDoorbell::new(
+                &self.page,
+                Some(Box::new(move || armed(register.load(Relaxed).into()))),
+            )
+        });
+        let record = Record::new(&self.page, 0, CQ_INDEX_MASK, starved)?;
+        Ok(CqParts {
+            id: Id::from_bits(id),
+            ring: self.ring,
+            first: self.first,
+            record,
+            arm: arm.transpose()?,
+        })
+    }
+}
+
+pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<GroupParts> {
+    let first = Counter(node.config.first_index);
+    let (send, send_cq) = CqMemory::new(spec.send_depth, first)?;
+    let (receive, receive_cq) = CqMemory::new(spec.receive_depth, first)?;
+    let inline = node.config.schedule == Schedule::Inline;
+    let shared = Arc::new(Shared {
+        node: node.clone(),
+        senders: Baton::new(Senders { cq: send_cq, units: Vec::new() }, !inline).into(),
+        receivers: Mutex::new(Receivers::new(receive_cq)).into(),
+        events: spec.events.then(event_fd).transpose()?,
+        watched: AtomicBool::new(false),
+        send_armed: AtomicBool::new(false),
+        send_raised: AtomicBool::new(false),
+    });
+
+    let group = shared.clone();
+    // An owner that is waiting anyway retries sooner than the device's thread would.
+    let retry = move || {
+        if group.senders.is_lent() {
+            // SAFETY: this is one of the group's hooks.
+            unsafe { group.retry() };
+        }
+    };
+    let group = shared.clone();
+    let arm_send = move |_| group.send_armed.store(true, SeqCst);
+    let group = shared.clone();
+    let deliver = move || {
+        let mut receivers = group.receivers.lock();
+        if receivers.deliver(&group.node) && receivers.is_armed() {
+            receivers.set_alarm(None);
+        }
+    };
+    let group = shared.clone();
+    let arm_receive = move |arm: Arm| group.receivers.lock().set_alarm(Some(arm.solicited_only()));
+
+    Ok(GroupParts {
+        send: send.into_parts(
+            0,
+            inline.then(|| Box::new(retry) as _),
+            spec.events.then_some(arm_send),
+        )?,
+        receive: receive.into_parts(
+            1,
+            Some(Box::new(deliver)),
+            spec.events.then_some(arm_receive),
+        )?,
+        control: Box::new(Control { shared, eid }),
+    })
+}
+
+struct Control {
+    shared: Arc<Shared>,
+    eid: Eid,
+}
+
+impl Group for Control {
+    fn create_jetty(&mut self, spec: JettySpec) -> Result<JettyParts> {
+        super::jetty::create(&self.shared, self.eid, &spec)
+    }
+
+    fn event_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.shared.events.as_ref().map(AsFd::as_fd)
+    }
+
+    fn take_events(&mut self) -> Result<[bool; 2]> {
+        // Reading fails only when there is nothing to read.
+        let count = self.shared.events.as_ref().and_then(|events| events.read().ok()).unwrap_or(0);
+        let send = self.shared.send_raised.swap(false, SeqCst);
+        Ok([send, count > u64::from(send)])
+    }
+}

@@ -1,0 +1,113 @@
+//! A queue's sends: finding each receiver's outbox, and taking one of its receives.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+
+use super::Halt;
+use super::calls::Calls;
+use super::execute::each_piece;
+use super::inbox::Offer;
+use super::node::Node;
+use super::outbox::Outbox;
+use super::windows::Way;
+use crate::cq::{Arrival, Entry, Side, Status};
+use crate::mapping::SharedBytes;
+use crate::sqe::{Eid, Id, Payload};
+
+/// What a receiver is to get.
+pub(super) struct Letter<'a> {
+    pub(super) arrival: Arrival,
+    /// The byte count that its CQE reports.
+    pub(super) len: u32,
+    /// What goes into its receive.
+    pub(super) body: Payload<'a>,
+    pub(super) solicited: bool,
+}
+
+pub(super) struct Messages {
+    eid: Eid,
+    queue: Id,
+    /// The outbox last used, kept out of the map to save a hash.
+    last: Option<Box<Outbox>>,
+    others: HashMap<Way, Box<Outbox>>,
+}
+
+impl Messages {
+    pub(super) fn new(eid: Eid, queue: Id) -> Self {
+        Self { eid, queue, last: None, others: HashMap::new() }
+    }
+
+    /// The outbox to a receiver that is still there, and its first open offer.
+    #[inline]
+    pub(super) fn await_receive(
+        &mut self,
+        to: Way,
+        node: &Node,
+        calls: &mut Calls,
+    ) -> Result<(&mut Outbox, Offer), Halt> {
+        if self.last.as_ref().is_none_or(|outbox| outbox.way != to) {
+            self.switch(to, node, calls)?;
+        }
+        if let Some(Err(status)) = self.last.as_mut().map(|outbox| outbox.check(node)) {
+            self.last = None;
+            return Err(status.into());
+        }
+        let found = self
+            .last
+            .as_deref_mut()
+            .and_then(|outbox| outbox.first_offer().map(|offer| (outbox, offer)));
+        found.ok_or(Halt::NoReceive(to.tpn, to.key.id))
+    }
+
+    fn switch(&mut self, to: Way, node: &Node, calls: &mut Calls) -> Result<(), Halt> {
+        let outbox = if let Some(outbox) = self.others.remove(&to) {
+            outbox
+        } else {
+            self.others.retain(|_, outbox| outbox.is_current());
+            Box::new(Outbox::open(to, node, calls)?)
+        };
+        self.others.extend(self.last.replace(outbox).map(|last| (last.way, last)));
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn send(
+        &mut self,
+        to: Way,
+        letter: &Letter<'_>,
+        node: &Node,
+        calls: &mut Calls,
+    ) -> Result<(), Halt> {
+        let envelope = Entry {
+            side: Side::Receive { arrival: letter.arrival, inline: None },
+            owner: false,
+            is_jetty: true,
+            status: Status::Success,
+            entry_idx: 0,
+            local_id: to.key.id,
+            remote_eid: self.eid,
+            remote_id: self.queue,
+            tpn: to.tpn,
+            byte_count: letter.len,
+        };
+        let body = letter.body.len() as usize;
+        let fill = |place: &SharedBytes| {
+            let Ok(()) = each_piece::<Infallible>(letter.body, |offset, piece| {
+                place
+                    .range(offset, piece.source().len())
+                    .into_iter()
+                    .for_each(|place| place.copy_from(piece.source()));
+                Ok(())
+            });
+        };
+        // Each lost race is another sender's progress.
+        loop {
+            let (outbox, offer) = self.await_receive(to, node, calls)?;
+            if outbox.deliver(offer, envelope, letter.arrival, body, fill) {
+                let fits = body <= offer.room() as usize;
+                outbox.announce(letter.solicited || !fits);
+                return if fits { Ok(()) } else { Err(Status::RemoteUnsupportedRequest.into()) };
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The sender's side of messages: one queue's channel to one inbox.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use zerocopy::transmute;
+
+use super::Halt;
+use super::calls::Calls;
+use super::inbox::{Alarm, Channel, Inbox, Offer};
+use super::node::{Node, raise};
+use super::shm::{Generation, Shm};
+use super::windows::Way;
+use super::wire::{Answer, Ask, Line, Parcel};
+use crate::cq::{Arrival, Entry, InlineData, Side, Status};
+use crate::mapping::SharedBytes;
+use crate::sqe::{Counter, Depth};
+
+pub(super) struct Outbox {
+    pub(super) way: Way,
+    inbox: Inbox,
+    channel: Channel,
+    number: u32,
+    /// No offer before this one is open.
+    next: Counter,
+    generation: Arc<Generation>,
+    checked_generation: u64,
+    events: Option<OwnedFd>,
+    raised: u64,
+    /// The receiver keeps the channel for as long as this is open.
+    _line: Line,
+}
+
+impl Outbox {
+    pub(super) fn open(way: Way, node: &Node, calls: &mut Calls) -> Result<Self, Halt> {
+        let device = node.paths.lock().to(way.tpn, way.eid)?.device;
+        let (parcel, _) = calls.call(node, device, Ask::Channel(way.key), [].as_slice().into())?;
+        let outbox = calls.take_line(device).and_then(|line| Self::map(way, parcel, line));
+        let outbox = outbox.ok_or(Status::RemoteUnsupportedRequest)?;
+        node.paths.lock().to(way.tpn, way.eid)?.remember_inbox(&outbox.generation);
+        Ok(outbox)
+    }
+
+    fn map(way: Way, Parcel { head, fds, .. }: Parcel<Answer>, line: Line) -> Option<Self> {
+        let depth = Depth::new("inbox", head.len.try_into().ok()?, Depth::MAX_QUEUE).ok()?;
+        let mut fds = fds.into_iter();
+        let mut map = || {
+            Shm::open(fds.next()?)
+                .inspect_err(|error| tracing::error!(%error, "cannot map an inbox"))
+                .ok()
+        };
+        let (inbox, channel) = (Inbox::new(map()?, depth).ok()?, Channel::new(map()?, depth).ok()?);
+        Some(Self {
+            way,
+            generation: Arc::new(inbox.shm.header.generation.clone()),
+            checked_generation: u64::MAX,
+            inbox,
+            channel,
+            number: Some(head.channel).filter(|number| (1..Offer::CLOSED).contains(number))?,
+            next: Counter(0),
+            events: fds.next(),
+            raised: 0,
+            _line: line,
+        })
+    }
+
+    /// Checks that the receiver is still there.
+    #[inline]
+    pub(super) fn check(&mut self, node: &Node) -> Result<(), Status> {
+        if self.generation.get() != self.checked_generation {
+            let mut paths = node.paths.lock();
+            paths.to(self.way.tpn, self.way.eid)?;
+            self.checked_generation = Some(self.generation.get())
+                .filter(|&now| now != 0)
+                .ok_or(Status::RemoteAccessAbort)?;
+        }
+        Ok(())
+    }
+
+    /// Whether the receiver is known to be still there.
+    pub(super) fn is_current(&self) -> bool {
+        self.generation.get() == self.checked_generation
+    }
+
+    /// The first open offer, if there is one.
+    #[inline]
+    pub(super) fn first_offer(&mut self) -> Option<Offer> {
+        let depth = self.inbox.depth().get();
+        // A bound, against a peer that keeps the offers moving; the caller will look again.
+        for _ in 0..3 * depth {
+            let offer = Offer::from(self.inbox.offer(self.next).load(Acquire));
+            match Counter(offer.turn()) {
+                turn if turn == self.next && offer.taker() == Offer::OPEN => return Some(offer),
+                turn if turn == self.next => self.next += 1,
+                turn if turn == self.next - depth => return None,
+                // Others have used whole laps. No open offer is a lap or more behind this one.
+                turn => self.next = turn - (depth - 1),
+            }
+        }
+        None
+    }
+
+    /// Leaves a message for `offer`, unless another sender gets there first. `fill` writes its
+    /// body; `envelope` says everything else.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        offer: Offer,
+        mut envelope: Entry,
+        arrival: Arrival,
+        body: usize,
+        fill: impl Fn(&SharedBytes),
+    ) -> bool {
+        let turn = Counter(offer.turn());
+        let mut inline = None;
+        if body > offer.room() as usize {
+            envelope.status = Status::LocalLength;
+        } else if body > arrival.max_inline() {
+            self.channel.body(turn, body).into_iter().for_each(fill);
+        } else if body > 0 {
+            let mut bytes = [0; Arrival::Send.max_inline()];
+            fill(SharedBytes::from_mut(&mut bytes[..body]));
+            inline = InlineData::new(arrival, &bytes[..body]);
+        }
+        envelope.side = Side::Receive { arrival, inline };
+        let words: [u64; 8] = transmute!(envelope.encode());
+        self.channel.envelopes.slot(turn).write(0, words);
+
+        // Publishes the cell; and, being sequentially consistent, comes before the look at the alarm.
+        let taken = offer.with_taker(self.number).into();
+        let won =
+            self.inbox.offer(turn).compare_exchange(offer.into(), taken, SeqCst, Relaxed).is_ok();
+        self.next = turn + 1;
+        won
+    }
+
+    /// Raises the receiver's event after a delivery, if it has asked for that.
+    ///
+    /// The alarm is left set: were a sender to clear it and then stop, no other would raise it.
+    #[inline]
+    pub(super) fn announce(&mut self, solicited: bool) {
+        let alarm = self.inbox.shm.header.armed.load(SeqCst);
+        if alarm != 0 && alarm != self.raised && (solicited || !Alarm::from(alarm).solicited_only())
+        {
+            self.raised = alarm;
+            self.events.iter().for_each(raise);
+        }
+    }
+}

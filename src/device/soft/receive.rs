@@ -1,0 +1,284 @@
+//! The receiver's side of messages: from posted receives to offers, and from taken offers to CQEs.
+//!
+//! Both steps run on the queue's own thread, in the hooks of its receive doorbell and its CQ. A
+//! sender's request completes without them.
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
+
+use zerocopy::transmute;
+
+use super::RECEIVE_SGES;
+use super::completions::CqWriter;
+use super::inbox::{Alarm, Channel, Inbox, MAX_MESSAGE, Offer};
+use super::node::Node;
+use super::shm::ShmFile;
+use crate::cq::{Arrival, Entry, Side, Status};
+use crate::doorbell::RQ_INDEX_MASK;
+use crate::error::Result;
+use crate::mapping::{Mapped, Mapping, Ring, SharedBytes, Source};
+use crate::sqe::{Counter, Depth, Eid, Id, Sge, Tpn};
+
+/// The device's own copy of a posted receive.
+#[derive(Clone, Copy, Default)]
+struct Fetched {
+    slot: u16,
+    sges: [Sge; RECEIVE_SGES],
+}
+
+struct Sender {
+    channel: Channel,
+    /// Once it has hung up: the turn by which all of its messages have been delivered.
+    closed_at: Option<Counter>,
+}
+
+/// One receive queue.
+pub(super) struct ReceiveUnit {
+    id: Id,
+    slots: Ring<[Sge; RECEIVE_SGES]>,
+    /// Each note is the receive behind the offer with that turn.
+    indices: Ring<u32, Fetched>,
+    record: Mapped<AtomicU32>,
+    ci: Counter,
+    inbox: Inbox,
+    file: ShmFile,
+    offered: Counter,
+    delivered: Counter,
+    /// By channel number, less one.
+    senders: Vec<Option<Sender>>,
+}
+
+impl ReceiveUnit {
+    pub(super) fn new(
+        id: Id,
+        depth: Depth,
+        first: Counter,
+        [slots, indices, record]: [Mapping; 3],
+    ) -> Result<Self> {
+        let (file, shm) = ShmFile::create(Inbox::bytes(depth))?;
+        let inbox = Inbox::new(shm, depth)?;
+        for turn in (1..=depth.get()).map(|back| first - back) {
+            inbox
+                .offer(turn)
+                .store(Offer::new().with_turn(turn.0).with_taker(Offer::CLOSED).into(), Relaxed);
+        }
+        Ok(Self {
+            id,
+            slots: Ring::new(slots, depth)?,
+            indices: Ring::new(indices, depth)?,
+            record: Mapped::new(&record, 0)?,
+            ci: first,
+            inbox,
+            file,
+            offered: first,
+            delivered: first,
+            senders: Vec::new(),
+        })
+    }
+
+    pub(super) fn depth(&self) -> Depth {
+        self.inbox.depth()
+    }
+
+    pub(super) fn file(&self) -> &ShmFile {
+        &self.file
+    }
+
+    /// Makes an offer for each newly posted receive.
+    #[inline]
+    pub(super) fn fetch(&mut self) {
+        let pi = self.ci.widen(self.record.load(Acquire), RQ_INDEX_MASK);
+        while self.ci != pi && self.offered - self.delivered < self.depth().get() {
+            let slot = Counter(self.indices.slot(self.ci).read(0));
+            let sges: [Sge; RECEIVE_SGES] = self.slots.slot(slot).read(0);
+            let room = sges.iter().map(|sge| sge.len as usize).sum::<usize>().min(MAX_MESSAGE);
+            *self.indices.note(self.offered) =
+                Fetched { slot: self.depth().index(slot) as u16, sges };
+            let offer = Offer::new().with_turn(self.offered.0).with_room(room as u32);
+            self.inbox.offer(self.offered).store(offer.into(), Release);
+            self.offered += 1;
+            self.ci += 1;
+        }
+    }
+
+    /// Completes the receives whose offers have been taken or closed.
+    #[inline]
+    fn deliver(&mut self, cq: &mut CqWriter, node: &Node) {
+        while self.delivered != self.offered && cq.has_room() {
+            let turn = self.delivered;
+            let taker = Offer::from(self.inbox.offer(turn).load(Acquire)).taker();
+            if taker == Offer::OPEN {
+                return;
+            }
+            let receive = *self.indices.note(turn);
+            let entry = self.open(turn, taker, &receive.sges, node).unwrap_or_else(failure);
+            cq.push(&Entry { is_jetty: true, entry_idx: receive.slot, local_id: self.id, ..entry });
+            self.delivered += 1;
+        }
+    }
+
+    /// Checks a sender's envelope, and moves any body into the receive.
+    #[inline]
+    fn open(&self, turn: Counter, taker: u32, sges: &[Sge], node: &Node) -> Result<Entry, Status> {
+        let sender =
+            self.senders.get(taker as usize - 1).and_then(Option::as_ref).ok_or(Status::Flushed)?;
+        let cell = sender.channel.envelopes.slot(turn);
+        let words: [u64; 8] = std::array::from_fn(|word| cell.read(word));
+        let entry = Entry::decode(&transmute!(words))?;
+        let Side::Receive { arrival, inline } = entry.side else {
+            return Err(Status::UnsupportedOpcode);
+        };
+        if node.config.registered_only && !node.exports.read().covers(sges) {
+            return Err(Status::LocalAccess);
+        }
+        if entry.status.is_success() && inline.is_none() && !matches!(arrival, Arrival::WriteImm(_))
+        {
+            let body =
+                sender.channel.body(turn, entry.byte_count as usize).ok_or(Status::LocalLength)?;
+            let mut rest = Source::from(body);
+            for sge in sges.iter().filter(|sge| sge.len != 0) {
+                let start = ptr::with_exposed_provenance_mut(sge.addr as usize);
+                // SAFETY: whoever posted the receive vouched for its SGEs until it completes.
+                unsafe { SharedBytes::from_raw(start, sge.len as usize) }.copy_from(rest);
+                rest = rest.part(sge.len as usize, usize::MAX);
+            }
+        }
+        Ok(entry)
+    }
+
+    /// Withdraws the offers that are still open.
+    fn close_offers(&self) {
+        for turn in (0..self.offered - self.delivered).map(|ahead| self.delivered + ahead) {
+            let close =
+                |offer| Some(Offer::from(offer)).filter(|offer| offer.taker() == Offer::OPEN);
+            let closed = |offer| close(offer).map(|offer| offer.with_taker(Offer::CLOSED).into());
+            let _taken = self.inbox.offer(turn).fetch_update(SeqCst, Acquire, closed);
+        }
+    }
+}
+
+/// The entry of a receive that got no message.
+fn failure(status: Status) -> Entry {
+    Entry {
+        side: Side::Receive { arrival: Arrival::Send, inline: None },
+        owner: false,
+        is_jetty: true,
+        status,
+        entry_idx: 0,
+        local_id: Id::default(),
+        remote_eid: Eid::default(),
+        remote_id: Id::default(),
+        tpn: Tpn::default(),
+        byte_count: 0,
+    }
+}
+
+/// A receive CQ and its queues.
+pub(super) struct Receivers {
+    cq: CqWriter,
+    /// In order of id.
+    units: Vec<ReceiveUnit>,
+    /// What is in the inboxes' headers.
+    alarm: Alarm,
+    armings: u64,
+}
+
+impl Receivers {
+    pub(super) fn new(cq: CqWriter) -> Self {
+        Self { cq, units: Vec::new(), alarm: Alarm::new(), armings: 0 }
+    }
+
+    pub(super) fn add(&mut self, unit: ReceiveUnit) {
+        unit.inbox.shm.header.armed.store(self.alarm.into(), SeqCst);
+        self.units.insert(self.units.partition_point(|other| other.id < unit.id), unit);
+    }
+
+    #[inline]
+    pub(super) fn unit(&mut self, id: Id) -> Option<&mut ReceiveUnit> {
+        let index = self.units.binary_search_by_key(&id, |unit| unit.id).ok()?;
+        self.units.get_mut(index)
+    }
+
+    /// Returns whether any receive has completed.
+    #[inline]
+    pub(super) fn deliver(&mut self, node: &Node) -> bool {
+        let before = self.cq.pi();
+        self.units.iter_mut().for_each(|unit| unit.deliver(&mut self.cq, node));
+        self.cq.pi() != before
+    }
+
+    /// Sets or clears every inbox's alarm. `None` clears.
+    pub(super) fn set_alarm(&mut self, solicited_only: Option<bool>) {
+        self.armings += 1;
+        let alarm = solicited_only
+            .map(|only| Alarm::new().with_solicited_only(only).with_number(self.armings));
+        self.alarm = alarm.unwrap_or_default();
+        for unit in &self.units {
+            unit.inbox.shm.header.armed.store(self.alarm.into(), Relaxed);
+        }
+        // Pairs with a sender's taking of an offer: either it sees the alarm, or we see the offer.
+        fence(SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn is_armed(&self) -> bool {
+        self.alarm.into_bits() != 0
+    }
+
+    /// Completes every receive of a queue: with its message if one has come, or else as flushed.
+    pub(super) fn flush(&mut self, id: Id, node: &Node) {
+        self.unit(id).into_iter().for_each(|unit| unit.close_offers());
+        self.deliver(node);
+    }
+
+    pub(super) fn restart(&mut self, id: Id) {
+        self.unit(id).into_iter().for_each(|unit| unit.ci = Counter(0));
+    }
+
+    pub(super) fn remove(&mut self, id: Id) {
+        if let Some(unit) = self.unit(id) {
+            unit.inbox.shm.header.generation.release();
+            unit.close_offers();
+        }
+        self.units.retain(|unit| unit.id != id);
+    }
+
+    /// Makes a channel to a queue, under the lowest free number.
+    pub(super) fn open_channel(&mut self, id: Id) -> Result<(&ReceiveUnit, u32, ShmFile), Status> {
+        let unit = self.unit(id).ok_or(Status::RemoteUnsupportedRequest)?;
+        for sender in &mut unit.senders {
+            sender.take_if(|sender| {
+                sender.closed_at.is_some_and(|end| !end.is_after(unit.delivered))
+            });
+        }
+        let place = unit.senders.iter().position(Option::is_none).unwrap_or(unit.senders.len());
+        let number = Some(place as u32 + 1).filter(|&number| number < Offer::CLOSED);
+        let number = number.ok_or(Status::RemoteUnsupportedRequest)?;
+        let made = ShmFile::create(Channel::bytes(unit.depth()));
+        let made = made.and_then(|(file, shm)| Ok((file, Channel::new(shm, unit.depth())?)));
+        let (file, channel) = made.map_err(|error| {
+            tracing::error!(%error, "cannot make a channel for a sender");
+            Status::RemoteUnsupportedRequest
+        })?;
+        unit.senders.resize_with(unit.senders.len().max(place + 1), || None);
+        unit.senders[place] = Some(Sender { channel, closed_at: None });
+        Ok((unit, number, file))
+    }
+
+    /// Notes that a sender has hung up. Its channel stays until its messages are delivered.
+    pub(super) fn close_channel(&mut self, id: Id, number: u32) {
+        let Some(unit) = self.unit(id) else { return };
+        let turns = (0..unit.offered - unit.delivered).map(|ahead| unit.delivered + ahead);
+        let last = turns
+            .rev()
+            .find(|&turn| Offer::from(unit.inbox.offer(turn).load(Acquire)).taker() == number);
+        if let Some(place) = unit.senders.get_mut(number as usize - 1) {
+            match (last, place.as_mut()) {
+                (Some(last), Some(sender)) => sender.closed_at = Some(last + 1),
+                _ => *place = None,
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A queue's cache of the segments that its WQEs name.
+//!
+//! Only the thread that runs the queue touches it, so a mapping is dropped only between WQEs.
+
+use super::Halt;
+use super::calls::Calls;
+use super::node::Node;
+use super::paths::Import;
+use super::wire::Ask;
+use crate::cq::Status;
+use crate::provider::DeviceId;
+use crate::sqe::{Eid, Key, Target, Tpn};
+
+/// The most windows of one queue. Beyond this they evict each other, which is slower but right.
+const MAX_WINDOWS: usize = 4096;
+
+/// Everything in a WQE that decides whether, and where, it reaches a segment.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Way {
+    pub(super) tpn: Tpn,
+    pub(super) eid: Eid,
+    pub(super) key: Key,
+}
+
+impl Way {
+    /// The way to the target itself.
+    #[inline(always)]
+    pub(super) fn to(target: &Target) -> Self {
+        Self { tpn: target.tpn(), eid: target.eid(), key: target.key() }
+    }
+
+    /// Paths and ids are both handed out in sequence, so this spreads them well.
+    #[inline(always)]
+    fn hash(&self) -> usize {
+        self.tpn.get() as usize * 9 + self.key.id.get() as usize
+    }
+}
+
+/// A way that has been checked, and is good while the segment's generation stays the same.
+pub(super) struct Window {
+    way: Way,
+    generation: u64,
+    pub(super) import: Import,
+    pub(super) device: DeviceId,
+}
+
+impl Window {
+    #[inline(always)]
+    fn is_current(&self) -> bool {
+        self.import.shm.header.generation.get() == self.generation
+    }
+}
+
+/// A table with one place for each way, which doubles when two current windows want the same.
+pub(super) struct Windows(Vec<Option<Window>>);
+
+impl Default for Windows {
+    fn default() -> Self {
+        Self(Vec::from([None]))
+    }
+}
+
+impl Windows {
+    #[inline(always)]
+    fn place(&self, way: &Way) -> usize {
+        way.hash() & (self.0.len() - 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn open(
+        &mut self,
+        way: Way,
+        node: &Node,
+        calls: &mut Calls,
+    ) -> Result<&Window, Halt> {
+        let mut place = self.place(&way);
+        if !matches!(self.0.get(place), Some(Some(window)) if window.way == way && window.is_current())
+        {
+            place = self.miss(way.tpn, way.eid, way.key, node, calls)?;
+        }
+        self.0.get(place).and_then(Option::as_ref).ok_or(Halt::Stalled)
+    }
+
+    /// Takes the way in parts, so that the hit above need not build it in memory.
+    #[cold]
+    fn miss(
+        &mut self,
+        tpn: Tpn,
+        eid: Eid,
+        key: Key,
+        node: &Node,
+        calls: &mut Calls,
+    ) -> Result<usize, Halt> {
+        let way = Way { tpn, eid, key };
+        let window = look_up(way, node, calls);
+        let is_rival = |held: &Window| held.is_current() && held.way.hash() != way.hash();
+        while window.is_ok()
+            && self.0.len() < MAX_WINDOWS
+            && self.0[self.place(&way)].as_ref().is_some_and(is_rival)
+        {
+            self.double();
+        }
+        let place = self.place(&way);
+        self.0[place].take_if(|held| !held.is_current());
+        self.0[place] = Some(window?);
+        Ok(place)
+    }
+
+    fn double(&mut self) {
+        let empty = std::iter::repeat_with(|| None).take(2 * self.0.len()).collect();
+        for window in
+            std::mem::replace(&mut self.0, empty).into_iter().flatten().filter(Window::is_current)
+        {
+            let place = self.place(&window.way);
+            self.0[place] = Some(window);
+        }
+    }
+}
+
+/// Finds a segment among the device's imports, or else asks its owner for it.
+fn look_up(way: Way, node: &Node, calls: &mut Calls) -> Result<Window, Halt> {
+    // The generation is read under the lock that its path's end takes, so no end is missed.
+    let known = || {
+        let mut paths = node.paths.lock();
+        let path = paths.to(way.tpn, way.eid)?;
+        let window = path.find(way.key)?.map(|import| Window {
+            way,
+            generation: import.shm.header.generation.get(),
+            import: import.clone(),
+            device: path.device,
+        });
+        Ok::<_, Status>(window.filter(|window| window.generation != 0).ok_or(path.device))
+    };
+    let device = match known()? {
+        Ok(window) => return Ok(window),
+        Err(device) => device,
+    };
+    let (parcel, _) = calls.call(node, device, Ask::Segment(way.key), [].as_slice().into())?;
+    let import =
+        Import::new(way.key, parcel.head, parcel.fds.into_iter().next()).map_err(|error| {
+            tracing::error!(%error, "cannot map a peer's segment");
+            Status::RemoteAccessAbort
+        })?;
+    node.paths.lock().to(way.tpn, way.eid)?.remember(way.key.id, import);
+    known()?.map_err(|_| Status::RemoteAccessAbort.into())
+}

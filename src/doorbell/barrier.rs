@@ -1,0 +1,94 @@
+//! Barriers between the CPU and a device, named for their purpose.
+//!
+//! x86-64 keeps stores in order, and loads in order, even towards devices, so there the compiler
+//! alone must be held back. On aarch64 a device is in the outer shareable domain, which an atomic
+//! fence does not reach.
+
+use std::arch::asm;
+
+use crate::sqe::Block;
+
+macro_rules! barrier {
+    ($(#[$doc:meta])* $name:ident, x86_64: $x86_64:literal, aarch64: $aarch64:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name() {
+            // SAFETY: a barrier has no operands and changes no memory.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                asm!($x86_64, options(nostack, preserves_flags));
+                #[cfg(target_arch = "aarch64")]
+                asm!($aarch64, options(nostack, preserves_flags));
+            }
+        }
+    };
+}
+
+barrier! {
+    /// Between writing entries and ringing for them. Without it the device may fetch stale bytes.
+    publish, x86_64: "", aarch64: "dmb oshst"
+}
+
+barrier! {
+    /// After seeing a CQE's owner bit, which the device writes last. Without it the rest of the
+    /// CQE, or the data that it announces, may be read as it was before.
+    ///
+    /// Also before giving entries back: without it the device may overwrite one still being read.
+    consume, x86_64: "", aarch64: "dmb oshld"
+}
+
+barrier! {
+    /// Between arming a CQ and looking at it once more; the device writes a CQE and then looks at
+    /// the arm. Without it each may miss the other, and the event is lost.
+    armed, x86_64: "mfence", aarch64: "dmb osh"
+}
+
+/// Writes a block to a device page in one burst.
+///
+/// # Safety
+///
+/// `window` must be a writable, 64-byte aligned block.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) unsafe fn burst(window: *mut Block, block: &Block, _: super::Burst) {
+    // SAFETY: the caller's promise. The fences keep a write-combining page in order with the ring
+    // before it and with any doorbell after it.
+    unsafe {
+        asm!("sfence", options(nostack, preserves_flags));
+        for (index, &word) in block.0.iter().enumerate() {
+            window.cast::<u64>().add(index).write_volatile(word);
+        }
+        asm!("sfence", options(nostack, preserves_flags));
+    }
+}
+
+/// Writes a block to a device page in one burst.
+///
+/// # Safety
+///
+/// `window` must be a writable, 64-byte aligned block that accepts this kind of store.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+pub(super) unsafe fn burst(window: *mut Block, block: &Block, kind: super::Burst) {
+    let [a, b, c, d, e, f, g, h] = block.0;
+    // SAFETY: the caller's promise; each register that is used is declared.
+    unsafe {
+        match kind {
+            super::Burst::Vector => asm!(
+                "ld1 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{block}]",
+                "st1 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{window}]",
+                block = in(reg) block, window = in(reg) window,
+                out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                options(nostack, preserves_flags),
+            ),
+            super::Burst::St64b => asm!(
+                ".arch_extension ls64",
+                "st64b x0, [{window}]",
+                window = in(reg) window,
+                in("x0") a, in("x1") b, in("x2") c, in("x3") d,
+                in("x4") e, in("x5") f, in("x6") g, in("x7") h,
+                options(nostack, preserves_flags),
+            ),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The errors of the driver.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use thiserror::Error;
+
+use crate::cq::Status;
+use crate::sqe::{Eid, Id, Opcode, RequestError};
+
+/// The result of a driver call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a driver call failed. Unless its message says otherwise, the queue is as it was.
+#[derive(Debug, Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message explains its variant and fields")]
+pub enum Error {
+    /// An ordinary result under load, and a cheap one.
+    #[error(
+        "the queue is full: {needed} of its {depth} entries needed, {free} free; poll, then post again"
+    )]
+    QueueFull { needed: u32, free: u32, depth: u32 },
+
+    #[error(transparent)]
+    Request(#[from] RequestError),
+
+    #[error(
+        "{len} bytes at offset {offset} lie outside a {what} of {size} bytes; shorten or move the range"
+    )]
+    OutOfRange { what: &'static str, offset: u64, len: u64, size: u64 },
+
+    #[error("one request names two peers, {first} and {second}; post one request to each")]
+    TwoPeers { first: Eid, second: Eid },
+
+    #[error("{what} is {value}, outside {min} to {max}; choose a value in that range")]
+    BadSetting { what: &'static str, value: u64, min: u64, max: u64 },
+
+    #[error("queue {queue} has stopped after an error or a flush; call `recover` to use it again")]
+    QueueStopped { queue: Id },
+
+    #[error(
+        "the {ring} has {free} of {depth} entries left but this queue needs {needed}; make the group deeper or the queue shallower"
+    )]
+    GroupFull { ring: &'static str, needed: u32, free: u32, depth: u32 },
+
+    #[error("queue {queue} is not in this group; use an id that `add` returned")]
+    NoSuchQueue { queue: Id },
+
+    #[error("queue {queue} has a receive depth of 0; create it with at least 64 to receive")]
+    NoReceiveRing { queue: Id },
+
+    #[error("{opcode} failed with {status}")]
+    Failed { opcode: Opcode, status: Status },
+
+    #[error("gave up waiting for {what} after {after:?}; check the peer, or allow more time")]
+    TimedOut { what: &'static str, after: Duration },
+
+    /// The CQE has been consumed, and polling can go on.
+    #[error(
+        "the device completed entry {entry_idx} of queue {queue}, which is not outstanding; suspect the device"
+    )]
+    StrayCompletion { queue: Id, entry_idx: u16 },
+
+    #[error("not a usable {what}: {problem}")]
+    BadDescriptor { what: &'static str, problem: String },
+
+    #[error(
+        "cannot reach {eid}: {cause}; check that the peer is running, on a device of the same kind"
+    )]
+    Unreachable { eid: Eid, cause: io::Error },
+
+    #[error("cannot open the device {name:?}: {problem}")]
+    BadDevice { name: String, problem: String },
+
+    #[error("cannot {action}: {cause}{}", cure(cause))]
+    System { action: &'static str, cause: io::Error },
+}
+
+fn cure(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(nix::libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
+        Some(nix::libc::ENOMEM) => "; ask for less memory, or raise the limit on it (`ulimit -v`)",
+        _ => "",
+    }
+}
+
+impl Error {
+    /// Checks a setting against its bounds.
+    pub(crate) fn check_setting(what: &'static str, value: u64, min: u64, max: u64) -> Result<()> {
+        match (min..=max).contains(&value) {
+            true => Ok(()),
+            false => Err(Self::BadSetting { what, value, min, max }),
+        }
+    }
+
+    /// Checks that `len` bytes at `offset` lie within the `size` bytes of a `what`.
+    #[inline(always)]
+    pub(crate) fn check_range(what: &'static str, offset: u64, len: u64, size: u64) -> Result<()> {
+        match offset.checked_add(len) {
+            Some(end) if end <= size => Ok(()),
+            _ => Err(Self::OutOfRange { what, offset, len, size }),
+        }
+    }
+}
+
+/// Names the action that a failed system call was part of.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: &'static str) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: &'static str) -> Result<T> {
+        self.map_err(|cause| Error::System { action, cause: cause.into() })
+    }
+}
+
+/// An error that hands back what the failed call had taken. `?` turns it into a plain [`Error`].
+///
+/// [`Error`]: enum@Error
+#[derive(Error)]
+#[error("{error}")]
+pub struct Rejected<T> {
+    /// Why the call failed.
+    pub error: Error,
+    /// What it had taken, untouched.
+    pub returned: T,
+}
+
+impl<T> fmt::Debug for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Rejected").field(&self.error).finish()
+    }
+}
+
+impl<T> From<Rejected<T>> for Error {
+    #[inline]
+    fn from(rejected: Rejected<T>) -> Self {
+        rejected.error
+    }
+}

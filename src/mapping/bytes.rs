@@ -1,0 +1,252 @@
+//! Bytes that others may change at any time.
+
+use std::hint::black_box;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::{fmt, ptr};
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::error::{Error, Result};
+use crate::sqe::check_aligned;
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// An atomic integer, which can be laid over shared bytes.
+pub trait Atomic: Sync + sealed::Sealed {}
+
+macro_rules! atomics {
+    ($($atomic:ty),*) => {$(
+        impl sealed::Sealed for $atomic {}
+        impl Atomic for $atomic {}
+    )*};
+}
+atomics!(AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicI32, AtomicI64);
+atomics!(portable_atomic::AtomicU128);
+
+/// Bytes that a device, a peer or another thread may change at any time.
+///
+/// They are read and written by copy, or through atomics. A copy of 1, 2, 4 or 8 aligned bytes is
+/// one access; a longer one that races with a write may see any mix of old and new bytes.
+#[repr(transparent)]
+pub struct SharedBytes([AtomicU8]);
+
+impl SharedBytes {
+    /// # Safety
+    ///
+    /// The bytes must be valid for `'a`, and under no plain reference that is in use meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw<'a>(start: *mut u8, len: usize) -> &'a Self {
+        // SAFETY: `Self` is a transparent slice of bytes; the caller vouches for the memory.
+        unsafe { &*(ptr::slice_from_raw_parts(start, len) as *const Self) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_mut(bytes: &mut [u8]) -> &Self {
+        // SAFETY: the exclusive borrow lasts as long as the result.
+        unsafe { Self::from_raw(bytes.as_mut_ptr(), bytes.len()) }
+    }
+
+    /// The length in bytes.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The bytes as a raw slice, such as [`Sge::of`](crate::sqe::Sge::of) takes.
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.0.as_ptr().cast::<u8>().cast_mut(), self.len())
+    }
+
+    /// The address of the first byte, as a WQE names it.
+    #[inline(always)]
+    pub fn addr(&self) -> u64 {
+        self.0.as_ptr().expose_provenance() as u64
+    }
+
+    /// The `len` bytes at `offset`.
+    #[inline(always)]
+    pub fn range(&self, offset: usize, len: usize) -> Result<&Self> {
+        Error::check_range("segment", offset as u64, len as u64, self.len() as u64)?;
+        // SAFETY: the range is within `self`, as just checked.
+        Ok(unsafe { Self::from_raw(self.as_ptr().cast::<u8>().add(offset), len) })
+    }
+
+    /// Copies the bytes at `offset` into `into`.
+    #[inline(always)]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
+        let source = self.range(offset, into.len())?;
+        Self::from_mut(into).copy_from(source.into());
+        Ok(())
+    }
+
+    /// Copies `bytes` to `offset`.
+    #[inline(always)]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.range(offset, bytes.len())?.copy_from(bytes.into());
+        Ok(())
+    }
+
+    /// A copy of all the bytes.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut copy = vec![0; self.len()];
+        Self::from_mut(&mut copy).copy_from(self.into());
+        copy
+    }
+
+    /// The atomic integer at `offset`, which must be aligned for it.
+    #[inline(always)]
+    pub fn atomic<A: Atomic>(&self, offset: usize) -> Result<&A> {
+        let bytes = self.range(offset, size_of::<A>())?;
+        check_aligned("atomic address", bytes.addr(), align_of::<A>() as u64)?;
+        // SAFETY: the bytes are in range and aligned, and any bytes are a valid atomic.
+        Ok(unsafe { &*bytes.as_ptr().cast::<A>() })
+    }
+
+    /// Copies as many bytes as both sides have.
+    #[inline(always)]
+    pub(crate) fn copy_from(&self, source: Source<'_>) {
+        let len = self.len().min(source.len);
+        let to = self.as_ptr().cast::<u8>();
+        // SAFETY: both ranges hold `len` bytes, and `self` is writable through a shared reference.
+        unsafe {
+            if len == 8 && (to.addr() | source.start.addr()).is_multiple_of(8) {
+                copy_word(to, source.start, 8);
+            } else if len > 8 {
+                copy_opaquely(to, source.start, len);
+            } else {
+                copy_short(to, source.start, len);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for SharedBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SharedBytes({} at {:#x})", self.len(), self.addr())
+    }
+}
+
+/// Bytes to copy from, whether plain or shared.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    start: *const u8,
+    len: usize,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl Source<'_> {
+    /// # Safety
+    ///
+    /// The bytes must be readable while the result is in use.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self { start, len, borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ptr(self) -> *const [u8] {
+        ptr::slice_from_raw_parts(self.start, self.len)
+    }
+
+    /// The bytes as a value, if they are exactly one.
+    #[inline(always)]
+    pub(crate) fn load<T: FromBytes + IntoBytes>(self) -> Option<T> {
+        let mut value = T::new_zeroed();
+        (self.len == size_of::<T>()).then(|| {
+            SharedBytes::from_mut(value.as_mut_bytes()).copy_from(self);
+            value
+        })
+    }
+
+    /// Up to `len` bytes from `offset` on.
+    #[inline(always)]
+    pub(crate) fn part(self, offset: usize, len: usize) -> Self {
+        let offset = offset.min(self.len);
+        Self { start: self.start.wrapping_add(offset), len: len.min(self.len - offset), ..self }
+    }
+}
+
+impl<'a> From<&'a [u8]> for Source<'a> {
+    #[inline(always)]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len(), borrow: PhantomData }
+    }
+}
+
+impl<'a> From<&'a SharedBytes> for Source<'a> {
+    #[inline(always)]
+    fn from(bytes: &'a SharedBytes) -> Self {
+        Self { start: bytes.as_ptr().cast(), len: bytes.len(), borrow: PhantomData }
+    }
+}
+
+/// `memmove`, hidden from the compiler, which may assume that a copy it can see has no rival.
+///
+/// # Safety
+///
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline(always)]
+unsafe fn copy_opaquely(to: *mut u8, from: *const u8, len: usize) {
+    let memmove = black_box(nix::libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
+    // SAFETY: the caller's promise.
+    unsafe { memmove(to.cast(), from.cast(), len) };
+}
+
+/// One load and one store.
+///
+/// # Safety
+///
+/// As for [`copy_opaquely`]; `len` must be 1, 2, 4 or 8, and both pointers aligned to it.
+#[inline(always)]
+unsafe fn copy_word(to: *mut u8, from: *const u8, len: usize) {
+    macro_rules! by {
+        ($atomic:ty) => {
+            // SAFETY: the caller's promise. A relaxed load also works on read-only memory.
+            unsafe {
+                (*to.cast::<$atomic>()).store((*from.cast::<$atomic>()).load(Relaxed), Relaxed)
+            }
+        };
+    }
+    #[expect(clippy::cast_ptr_alignment, reason = "the caller has checked it")]
+    match len {
+        8 => by!(AtomicU64),
+        4 => by!(AtomicU32),
+        2 => by!(AtomicU16),
+        _ => by!(AtomicU8),
+    }
+}
+
+/// Copies up to 8 bytes through a register, so that a side that is an aligned word is one access.
+///
+/// # Safety
+///
+/// As for [`copy_opaquely`], with `len` at most 8.
+unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
+    let mut word = 0_u64;
+    let word = (&raw mut word).cast::<u8>();
+    for (to, from) in [(word, from), (to, word.cast_const())] {
+        // SAFETY: the caller's promise, and `word` holds 8 aligned bytes.
+        unsafe {
+            if len.is_power_of_two() && (to.addr() | from.addr()) & (len - 1) == 0 {
+                copy_word(to, from, len);
+            } else if len > 0 {
+                copy_opaquely(to, from, len);
+            }
+        }
+    }
+}

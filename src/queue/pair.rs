@@ -1,0 +1,162 @@
+//! A queue pair: posting requests and receives.
+#![allow(unsafe_code)]
+
+use std::borrow::BorrowMut;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use super::group::Queue;
+use super::send::Audience;
+use super::{Batch, Completion, Message, QueueGroup, State, Wake, Work};
+use crate::error::{Error, Rejected, Result};
+use crate::memory::Buffer;
+use crate::provider::QueueAddress;
+use crate::sqe::{Request, Sge};
+
+/// A send queue and a receive queue. One queue pair can reach any number of peers.
+///
+/// [`Device::queue_pair`](crate::Device::queue_pair) makes one that owns its completion rings.
+/// [`QueueGroup::pair`] lends one that shares them, and whose polls yield the whole group's
+/// completions.
+#[derive(Debug)]
+pub struct QueuePair<G = QueueGroup> {
+    pub(super) group: G,
+    pub(super) index: usize,
+}
+
+impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
+    #[inline(always)]
+    pub(super) fn queue(&self) -> &Queue {
+        &self.group.borrow().queues[self.index]
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_mut(&mut self) -> &mut Queue {
+        &mut self.group.borrow_mut().queues[self.index]
+    }
+
+    /// What a peer needs to [connect](crate::Device::connect) to this queue pair.
+    pub fn address(&self) -> QueueAddress {
+        self.queue().address
+    }
+
+    /// The blocks of the send ring that are free. A request takes 1 to 4.
+    #[inline(always)]
+    pub fn free_blocks(&self) -> u32 {
+        self.queue().send.free()
+    }
+
+    /// Posts a request and rings the doorbell. If it is refused, its buffer comes back.
+    #[inline(always)]
+    pub fn post(&mut self, work: Work<'_>) -> Result<(), Rejected<Option<Buffer>>> {
+        let send = &mut self.queue_mut().send;
+        work.stage(send)?;
+        send.ring();
+        Ok(())
+    }
+
+    /// Posts a raw request and rings the doorbell. `id` comes back with its completion.
+    ///
+    /// # Safety
+    ///
+    /// Until the request has ended, each of its SGEs must be mapped and, unless the device
+    /// [takes any memory](crate::provider::DeviceInfo::takes_any_memory), registered. A source must
+    /// be initialised and under no `&mut`; a destination must be writable and under no reference
+    /// but to [`SharedBytes`](crate::SharedBytes) or atomics.
+    ///
+    /// A request has ended when polling has yielded its completion or a later one of its queue,
+    /// when [`drain`](Self::drain) or [`flush`](Self::flush) has succeeded, or when the queue has
+    /// been dropped. A time-out does not end it.
+    #[inline(always)]
+    pub unsafe fn post_raw(&mut self, id: u64, request: Request<'_>) -> Result<()> {
+        let send = &mut self.queue_mut().send;
+        // SAFETY: the caller's promise.
+        unsafe { send.stage(request, Audience::Caller, id, &mut None) }?;
+        send.ring();
+        Ok(())
+    }
+
+    /// Starts a batch of requests that share one doorbell.
+    #[inline(always)]
+    pub fn batch(&mut self) -> Batch<'_> {
+        Batch(&mut self.queue_mut().send)
+    }
+
+    /// Offers `buffer` for the next message. It comes back, with `id`, in a [`Message`].
+    #[inline]
+    pub fn post_receive(
+        &mut self,
+        id: u64,
+        buffer: Buffer,
+    ) -> Result<(), Rejected<Option<Buffer>>> {
+        let (sges, mut buffer) = ([buffer.sge()], Some(buffer));
+        // SAFETY: the queue holds the buffer until the receive ends.
+        let posted = unsafe { self.receive(id, &sges, &mut buffer) };
+        posted.map_err(|error| Rejected { error, returned: buffer })
+    }
+
+    /// Offers any ranges for the next message, which fills them in order.
+    ///
+    /// # Safety
+    ///
+    /// As for a destination of [`post_raw`](Self::post_raw), until polling has yielded this
+    /// receive's [`Message`] or the queue has been flushed or dropped.
+    #[inline]
+    pub unsafe fn post_receive_raw(&mut self, id: u64, sges: &[Sge]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.receive(id, sges, &mut None) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::post_receive_raw`].
+    #[inline]
+    unsafe fn receive(&mut self, id: u64, sges: &[Sge], buffer: &mut Option<Buffer>) -> Result<()> {
+        let Queue { send, receive, .. } = self.queue_mut();
+        match (receive, send.state()) {
+            // SAFETY: the caller's promise.
+            (Some(receive), State::Ready) => unsafe { receive.post(id, sges, buffer) },
+            (Some(_), _) => Err(Error::QueueStopped { queue: send.id }),
+            (None, _) => Err(Error::NoReceiveRing { queue: send.id }),
+        }
+    }
+
+    /// Calls `each` for up to `limit` completions; see [`QueueGroup::poll`].
+    #[inline(always)]
+    pub fn poll(&mut self, limit: usize, each: impl FnMut(Completion)) -> Result<usize> {
+        self.group.borrow_mut().poll(limit, each)
+    }
+
+    /// The next completion, if one is ready.
+    #[inline(always)]
+    pub fn poll_one(&mut self) -> Result<Option<Completion>> {
+        self.group.borrow_mut().poll_one()
+    }
+
+    /// The next message, if one has arrived.
+    #[inline]
+    pub fn poll_message(&mut self) -> Result<Option<Message>> {
+        self.group.borrow_mut().poll_message()
+    }
+
+    /// Waits for the next completion: spinning at first, then asleep.
+    #[inline(always)]
+    pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
+        self.group.borrow_mut().wait(timeout)
+    }
+
+    /// Waits for the next message: spinning at first, then asleep.
+    pub fn wait_message(&mut self, timeout: Duration) -> Result<Message> {
+        self.group.borrow_mut().wait_message(timeout)
+    }
+
+    /// The descriptor for epoll or an async runtime; see [`QueueGroup::event_fd`].
+    pub fn event_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.group.borrow().event_fd()
+    }
+
+    /// Asks for the descriptor to become readable once more; see [`QueueGroup::arm`].
+    pub fn arm(&mut self, wake: Wake) -> Result<bool> {
+        self.group.borrow_mut().arm(wake)
+    }
+}

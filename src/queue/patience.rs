@@ -1,0 +1,67 @@
+//! How to pass the time in a wait: spin, then yield, then sleep.
+
+use std::time::{Duration, Instant};
+use std::{hint, thread};
+
+use crate::error::{Error, Result};
+
+/// Looks before the clock is first read: a few microseconds, which covers a running peer's answer.
+const SPINS: u32 = 128;
+/// How long to give the core away without sleeping, which would cost tens of microseconds to undo.
+const YIELDING: Duration = Duration::from_micros(200);
+/// The longest sleep where nothing can wake the waiter.
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+pub(crate) struct Patience {
+    what: &'static str,
+    timeout: Duration,
+    spins: u32,
+    since: Option<Instant>,
+}
+
+/// A wait that has gone on long enough to sleep.
+#[derive(Clone, Copy)]
+pub(crate) struct Drowsy {
+    waited: Duration,
+    /// The time until the deadline.
+    pub(crate) left: Duration,
+}
+
+impl Drowsy {
+    /// Sleeps for a small share of the time waited so far, so that waking late adds little.
+    pub(crate) fn nap(self) {
+        thread::sleep((self.waited / 8).min(LONGEST_NAP).min(self.left));
+    }
+}
+
+impl Patience {
+    /// `what` is for the error.
+    #[inline(always)]
+    pub(crate) fn new(what: &'static str, timeout: Duration) -> Self {
+        Self { what, timeout, spins: SPINS, since: None }
+    }
+
+    /// Passes a moment, or says that it is time to sleep, or that the time is up.
+    #[inline(always)]
+    pub(crate) fn pause(&mut self) -> Result<Option<Drowsy>> {
+        if self.spins == 0 {
+            return self.pause_longer();
+        }
+        self.spins -= 1;
+        hint::spin_loop();
+        Ok(None)
+    }
+
+    #[cold]
+    fn pause_longer(&mut self) -> Result<Option<Drowsy>> {
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        if waited >= self.timeout {
+            return Err(Error::TimedOut { what: self.what, after: self.timeout });
+        }
+        if waited < YIELDING {
+            thread::yield_now();
+            return Ok(None);
+        }
+        Ok(Some(Drowsy { waited, left: self.timeout.saturating_sub(waited) }))
+    }
+}
