@@ -1,3 +1,28 @@
 //! The `udma` command.
 
-fn main() {}
+mod codec;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Tools for UDMA queues.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Turn requests in JSON into the bytes of their WQEs
+    Encode(codec::encode::Args),
+    /// Explain WQEs or CQEs that are given in hex
+    Decode(codec::decode::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Encode(args) => codec::encode::run(args),
+        Command::Decode(args) => codec::decode::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("udma: {error:#}");
+        ExitCode::FAILURE
+    })
+}

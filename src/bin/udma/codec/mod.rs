@@ -1,0 +1,8 @@
+//! `udma encode` and `udma decode`: the library's formats as lines of JSON and hex.
+
+mod completion;
+pub mod decode;
+pub mod encode;
+mod lines;
+mod request;
+mod values;
