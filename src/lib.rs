@@ -11,6 +11,7 @@ pub mod cq;
 pub mod device;
 pub mod doorbell;
 mod error;
+pub mod job;
 mod mapping;
 pub mod memory;
 pub mod provider;

@@ -1,6 +1,7 @@
 //! The `udma` command.
 
 mod codec;
+mod run;
 
 use std::process::ExitCode;
 
@@ -14,12 +15,14 @@ enum Command {
     Encode(codec::encode::Args),
     /// Explain WQEs or CQEs that are given in hex
     Decode(codec::decode::Args),
+    Run(run::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Encode(args) => codec::encode::run(args),
         Command::Decode(args) => codec::decode::run(args),
+        Command::Run(args) => run::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("udma: {error:#}");

@@ -1,0 +1,40 @@
+//! `udma run`: starts the ranks of a job on this host.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::{Command, ExitCode};
+
+use anyhow::Context;
+
+/// Start a program as the ranks of one job on this host
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", allow_negative_numbers = true)]
+    ranks: usize,
+
+    /// The device for the ranks to open, passed to them as `UDMA_DEVICE`
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+
+    /// The program, then its arguments, which reach it untouched
+    #[arg(required = true, trailing_var_arg = true, value_names = ["PROG", "ARGS"], num_args = 1..)]
+    command: Vec<OsString>,
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "every subcommand takes its arguments")]
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (program, arguments) = args.command.split_first().context("name a program to run")?;
+    let outcome = udma::job::launch(args.ranks, |_| {
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .envs(args.device.iter().map(|name| (udma::device::DEVICE_VARIABLE, name)));
+        command
+    })?;
+    if !outcome.success() {
+        // A closed stderr must not replace the job's status with a panic's.
+        let _ = writeln!(io::stderr(), "udma run: {outcome}");
+    }
+    Ok(outcome.code().into())
+}

@@ -1,0 +1,86 @@
+//! The all-gather, over a launcher's key-value store or a caller's own collective.
+
+use super::pmi::Client;
+use super::{ExchangeError, JobError};
+
+/// A caller's all-gather, from its own record to those of all ranks.
+pub(super) type Exchange = dyn FnMut(&[u8], &mut [u8]) -> Result<(), ExchangeError> + Send;
+
+/// A record's length as ranks exchange it: little-endian.
+type Length = [u8; 8];
+
+/// Rank 0 collects the records and stores them as one table: all lengths, then all records.
+///
+/// Requests cannot be pipelined, so round trips are the cost. A table packs many small records
+/// into each value, where fetching them one by one would take `size` trips on every rank.
+pub(super) fn through_launcher(
+    client: &mut Client,
+    rank: usize,
+    size: usize,
+    mine: &[u8],
+) -> Result<Vec<u8>, JobError> {
+    let round = client.barriers_passed();
+    let record_key = |rank: usize| format!("udma-{round:x}-{rank:x}");
+    let table_key = format!("udma-{round:x}-all");
+
+    if rank != 0 {
+        client.store(&record_key(rank), mine)?;
+    }
+    client.barrier()?;
+    let table = if rank == 0 {
+        let (mut table, mut records) = (length_of(mine).to_vec(), mine.to_vec());
+        for peer in 1..size {
+            let record = client.load(&record_key(peer))?;
+            table.extend(length_of(&record));
+            records.extend(record);
+        }
+        table.extend(records);
+        client.store(&table_key, &table)?;
+        client.barrier()?;
+        table
+    } else {
+        client.barrier()?;
+        client.load(&table_key)?
+    };
+
+    if let Some((lengths, records)) =
+        table.split_at_checked(size.saturating_mul(size_of::<Length>()))
+    {
+        check_lengths(lengths)?;
+        if size.checked_mul(mine.len()) == Some(records.len()) {
+            return Ok(records.to_vec());
+        }
+    }
+    Err(client.corrupt(&table_key))
+}
+
+/// Lengths go first, because unequal ones make a collective like MPI's hang or overrun.
+pub(super) fn through_caller(
+    exchange: &mut Exchange,
+    size: usize,
+    mine: &[u8],
+) -> Result<Vec<u8>, JobError> {
+    let mut gather = |mine: &[u8]| {
+        let (mut all, len) = (Vec::new(), mine.len());
+        let total = size.saturating_mul(len);
+        all.try_reserve_exact(total).map_err(|_| JobError::TooLarge { size, len })?;
+        all.resize(total, 0);
+        exchange(mine, &mut all).map_err(JobError::Exchange)?;
+        Ok(all)
+    };
+    check_lengths(&gather(&length_of(mine))?)?;
+    if mine.is_empty() { Ok(Vec::new()) } else { gather(mine) }
+}
+
+fn length_of(record: &[u8]) -> Length {
+    (record.len() as u64).to_le_bytes()
+}
+
+fn check_lengths(lengths: &[u8]) -> Result<(), JobError> {
+    let lengths = lengths.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    let expected = lengths.clone().next().unwrap_or_default();
+    match lengths.enumerate().find(|&(_, len)| len != expected) {
+        Some((rank, len)) => Err(JobError::LengthMismatch { rank, len, expected }),
+        None => Ok(()),
+    }
+}
