@@ -1,4 +1,5 @@
 //! What the test programs share.
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+pub mod plain;
 pub mod vectors;

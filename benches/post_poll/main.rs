@@ -1,0 +1,124 @@
+//! The driver's own cost to post and to poll, on a device that is plain memory and does no work.
+//!
+//! `cargo bench --bench post_poll` prints instructions and nanoseconds for each entry, at the raw
+//! and the safe level, and fails if an instruction count misses its target.
+#![allow(unsafe_code)]
+
+mod cases;
+mod count;
+#[path = "../../tests/support/plain.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod plain;
+
+use std::error::Error;
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use cases::{Bench, CASES, ROUND, Step};
+use plain::{Plain, Settings};
+use udma::doorbell::SEND_DOORBELL_OFFSET;
+use udma::sqe::Counter;
+use udma::{QueueConfig, Rights, Status};
+
+/// The most that the safe level may cost, against the raw one.
+const SAFE_FACTOR: f64 = 1.5;
+/// Rounds that are counted: one whole lap of the send ring, with its rare paths.
+const COUNTED_ROUNDS: usize = 4;
+const TIMED_ROUNDS: usize = 2000;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+struct Rig {
+    bench: Bench,
+    plain: Plain,
+    completed: Counter,
+}
+
+impl Rig {
+    fn new() -> Result<Self> {
+        let (device, plain) = Plain::open(Settings::default());
+        let send_depth = (COUNTED_ROUNDS * ROUND) as u32;
+        let pair = device.queue_pair(&QueueConfig { send_depth, ..QueueConfig::default() })?;
+        let segment = device.allocate(1 << 16, Rights::All)?;
+        let remote = device.connect(&pair.address())?.import(&segment.descriptor())?;
+        let mut buffers = device.buffers(ROUND, 8)?.into_iter();
+        let buffers = Box::new(std::array::from_fn(|_| buffers.next()));
+        let local = udma::sqe::Sge::new(segment.addr(), 8);
+        Ok(Self { bench: Bench { pair, remote, local, buffers }, plain, completed: Counter(0) })
+    }
+
+    /// Writes a CQE for each WQE of a round.
+    fn complete(&mut self) {
+        let plain::Hardware { cqs, queues, .. } = &mut *self.plain.hardware();
+        let blocks =
+            (Counter(queues[0].page.read(SEND_DOORBELL_OFFSET)) - self.completed) / ROUND as u32;
+        for _ in 0..ROUND {
+            self.completed += blocks;
+            cqs[0].push(queues[0].completion(self.completed, Status::Success).encode());
+        }
+    }
+
+    /// One round, with `measure` around the posts or around the polls.
+    fn round<T>(
+        &mut self,
+        [post, poll]: [Step; 2],
+        polls: bool,
+        measure: fn(Step, &mut Bench) -> Result<T>,
+    ) -> Result<T> {
+        if polls {
+            post(&mut self.bench)?;
+            self.complete();
+            return measure(poll, &mut self.bench);
+        }
+        let figure = measure(post, &mut self.bench)?;
+        self.complete();
+        poll(&mut self.bench)?;
+        Ok(figure)
+    }
+}
+
+fn count(step: Step, bench: &mut Bench) -> Result<u64> {
+    let instructions = count::instructions(&mut || drop(black_box(step)(bench)))?;
+    step(bench)?;
+    Ok(instructions)
+}
+
+fn time(step: Step, bench: &mut Bench) -> Result<Duration> {
+    let start = Instant::now();
+    black_box(step)(bench)?;
+    Ok(start.elapsed())
+}
+
+/// Mean instructions and median nanoseconds for one entry.
+fn measure(steps: [Step; 2], polls: bool) -> Result<(f64, f64)> {
+    let mut rig = Rig::new()?;
+    let mut times =
+        (0..TIMED_ROUNDS).map(|_| rig.round(steps, polls, time)).collect::<Result<Vec<_>>>()?;
+    times.sort_unstable();
+    let instructions =
+        (0..COUNTED_ROUNDS).map(|_| rig.round(steps, polls, count)).sum::<Result<u64>>()?;
+    let nanoseconds = times[TIMED_ROUNDS / 2].as_secs_f64() * 1e9;
+    Ok((instructions as f64 / (COUNTED_ROUNDS * ROUND) as f64, nanoseconds / ROUND as f64))
+}
+
+fn main() -> Result<ExitCode> {
+    println!(
+        "{:<20} {:>7} {:>10} {:>7} {:>11} {:>8} {:>9}",
+        "per entry", "target", "raw instr", "raw ns", "safe instr", "safe ns", "safe/raw"
+    );
+    let mut all_met = true;
+    for case in CASES {
+        let (raw, raw_ns) = measure(case.levels[0], case.polls)?;
+        let (safe, safe_ns) = measure(case.levels[1], case.polls)?;
+        let (name, target, factor) = (case.name, case.target, safe / raw);
+        let met = raw <= target && factor <= SAFE_FACTOR;
+        let verdict = if met { "" } else { "  missed" };
+        println!(
+            "{name:<20} {target:>7} {raw:>10.1} {raw_ns:>7.2} {safe:>11.1} {safe_ns:>8.2} {factor:>9.2}{verdict}"
+        );
+        all_met &= met;
+    }
+    // The targets were set for x86-64; other CPUs need other numbers of instructions.
+    Ok(if all_met || !cfg!(target_arch = "x86_64") { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
