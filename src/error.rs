@@ -1,11 +1,13 @@
 //! The errors of the driver.
 
+use std::hint::black_box;
 use std::time::Duration;
 use std::{fmt, io};
 
 use thiserror::Error;
 
 use crate::cq::Status;
+use crate::hint::rare;
 use crate::sqe::{Eid, Id, Opcode, RequestError};
 
 /// The result of a driver call.
@@ -97,10 +99,16 @@ impl Error {
     /// Checks that `len` bytes at `offset` lie within the `size` bytes of a `what`.
     #[inline(always)]
     pub(crate) fn check_range(what: &'static str, offset: u64, len: u64, size: u64) -> Result<()> {
-        match offset.checked_add(len) {
-            Some(end) if end <= size => Ok(()),
-            _ => Err(Self::OutOfRange { what, offset, len, size }),
+        // Two exits that the compiler cannot merge stay two branches, which beats combining flags.
+        let Some(room) = size.checked_sub(offset) else {
+            rare();
+            return Err(Self::OutOfRange { what: black_box(what), offset, len, size });
+        };
+        if len > room {
+            rare();
+            return Err(Self::OutOfRange { what, offset, len, size });
         }
+        Ok(())
     }
 }
 

@@ -11,6 +11,7 @@ pub mod cq;
 pub mod device;
 pub mod doorbell;
 mod error;
+mod hint;
 pub mod job;
 mod mapping;
 pub mod memory;

@@ -12,14 +12,15 @@ mod plain;
 
 use std::error::Error;
 use std::hint::black_box;
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use cases::{Bench, CASES, ROUND, Step};
+use cases::{CASES, Pool, ROUND, Step};
 use plain::{Plain, Settings};
 use udma::doorbell::SEND_DOORBELL_OFFSET;
 use udma::sqe::Counter;
-use udma::{QueueConfig, Rights, Status};
+use udma::{QueueConfig, QueuePair, RemoteSegment, Rights, Status};
 
 /// The most that the safe level may cost, against the raw one.
 const SAFE_FACTOR: f64 = 1.5;
@@ -28,6 +29,18 @@ const COUNTED_ROUNDS: usize = 4;
 const TIMED_ROUNDS: usize = 2000;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+struct Bench {
+    pair: QueuePair,
+    remote: RemoteSegment,
+    pool: Pool,
+}
+
+impl Bench {
+    fn run(&mut self, step: Step) -> udma::Result<()> {
+        black_box(step)(&mut self.pair, &self.remote, &mut self.pool)
+    }
+}
 
 struct Rig {
     bench: Bench,
@@ -42,10 +55,11 @@ impl Rig {
         let pair = device.queue_pair(&QueueConfig { send_depth, ..QueueConfig::default() })?;
         let segment = device.allocate(1 << 16, Rights::All)?;
         let remote = device.connect(&pair.address())?.import(&segment.descriptor())?;
-        let mut buffers = device.buffers(ROUND, 8)?.into_iter();
-        let buffers = Box::new(std::array::from_fn(|_| buffers.next()));
-        let local = udma::sqe::Sge::new(segment.addr(), 8);
-        Ok(Self { bench: Bench { pair, remote, local, buffers }, plain, completed: Counter(0) })
+        let pool = Pool {
+            buffers: device.buffers(ROUND, 8)?,
+            shelf: [const { ManuallyDrop::new(None) }; ROUND],
+        };
+        Ok(Self { bench: Bench { pair, remote, pool }, plain, completed: Counter(0) })
     }
 
     /// Writes a CQE for each WQE of a round.
@@ -66,27 +80,28 @@ impl Rig {
         polls: bool,
         measure: fn(Step, &mut Bench) -> Result<T>,
     ) -> Result<T> {
+        self.bench.pool.restock();
         if polls {
-            post(&mut self.bench)?;
+            self.bench.run(post)?;
             self.complete();
             return measure(poll, &mut self.bench);
         }
         let figure = measure(post, &mut self.bench)?;
         self.complete();
-        poll(&mut self.bench)?;
+        self.bench.run(poll)?;
         Ok(figure)
     }
 }
 
 fn count(step: Step, bench: &mut Bench) -> Result<u64> {
-    let instructions = count::instructions(&mut || drop(black_box(step)(bench)))?;
-    step(bench)?;
+    let instructions = count::instructions(&mut || drop(bench.run(step)))?;
+    bench.run(step)?;
     Ok(instructions)
 }
 
 fn time(step: Step, bench: &mut Bench) -> Result<Duration> {
     let start = Instant::now();
-    black_box(step)(bench)?;
+    bench.run(step)?;
     Ok(start.elapsed())
 }
 

@@ -7,5 +7,5 @@ mod status;
 
 pub use entry::{Arrival, CqeError, Entry, InlineData, Side};
 pub use layout::Cqe;
-pub(crate) use ring::CompletionRing;
+pub(crate) use ring::{CompletionRing, CqeSlot};
 pub use status::Status;

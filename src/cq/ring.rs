@@ -10,6 +10,7 @@ use zerocopy::transmute;
 use super::layout::{Cqe, Head};
 use crate::doorbell::{Arm, ArmDoorbell, CQ_INDEX_MASK, Record, barrier};
 use crate::error::Result;
+use crate::hint::rare;
 use crate::mapping::{Ring, Slot};
 use crate::provider::CqParts;
 use crate::sqe::{Counter, Depth, Id};
@@ -28,6 +29,8 @@ impl CqeSlot {
 pub(crate) struct CompletionRing {
     ring: Ring<[u64; 8]>,
     ci: Counter,
+    /// The owner bit of a new entry on this lap, and the queue that it is expected to be for.
+    expected: Head,
     record: Record,
     arm: Option<ArmDoorbell>,
     id: Id,
@@ -37,35 +40,53 @@ pub(crate) struct CompletionRing {
 impl CompletionRing {
     pub(crate) fn new(parts: CqParts, depth: Depth) -> Result<Self> {
         let CqParts { id, ring, first, record, arm } = parts;
-        Ok(Self { ring: Ring::new(ring, depth)?, ci: first, record, arm, id, acknowledgements: 0 })
+        Ok(Self {
+            ring: Ring::new(ring, depth)?,
+            ci: first,
+            expected: Head::new().with_owner(depth.owner(first)),
+            record,
+            arm,
+            id,
+            acknowledgements: 0,
+        })
     }
 
     pub(crate) fn depth(&self) -> Depth {
         self.ring.depth()
     }
 
-    /// The owner bit that a new entry has on this lap.
+    /// The head of a plain success of the expected queue, but for its `entry_idx`.
     #[inline(always)]
-    pub(crate) fn owner(&self) -> bool {
-        self.ring.depth().owner(self.ci)
+    pub(crate) fn expected(&self) -> Head {
+        self.expected
+    }
+
+    #[inline(always)]
+    pub(crate) fn expect(&mut self, queue: Id) {
+        self.expected.set_local_id_low(queue.get() as u16);
     }
 
     /// The next `most` slots of this lap, new or not.
     #[inline(always)]
     pub(crate) fn upcoming(&self, most: usize) -> &[CqeSlot] {
-        self.ring.run(self.ci, most)
+        self.ring.slots().run(self.ci, most)
     }
 
-    /// Gives `count` entries back to the device.
+    /// Gives `count` entries of this lap back to the device.
     #[inline(always)]
     pub(crate) fn advance(&mut self, count: u32) {
-        self.ci += count;
-        self.record.consumed(self.ci);
+        let ci = self.ci + count;
+        self.ci = ci;
+        if self.ring.depth().index(ci) == 0 {
+            rare();
+            self.expected.set_owner(!self.expected.owner());
+        }
+        self.record.consumed(ci);
     }
 
     #[inline(always)]
     pub(crate) fn has_entry(&self) -> bool {
-        self.ring.slot(self.ci).head().owner() == self.owner()
+        self.ring.slot(self.ci).head().owner() == self.expected.owner()
     }
 
     /// Whether there is an entry, after giving a software device a turn if there was none.

@@ -16,7 +16,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 pub(crate) use bytes::Source;
 pub use bytes::{Atomic, SharedBytes};
-pub(crate) use ring::{Ring, Slot};
+pub(crate) use ring::{Notes, Ring, Slot, Slots};
 
 use crate::error::{Doing, Error, Result};
 

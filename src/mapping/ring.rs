@@ -1,6 +1,7 @@
 //! A ring of entries in shared memory, with a private note beside each.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
@@ -71,27 +72,77 @@ impl<T, N> Ring<T, N> {
         self.depth
     }
 
+    /// The entries and the notes, each as a value that can stay in registers. The compiler must
+    /// assume that a store to an entry changes the ring's own fields, and would load them again.
     #[inline(always)]
-    pub(crate) fn slot(&self, at: Counter) -> &Slot<T> {
-        // SAFETY: an index is below the depth, for which `new` checked the mapping.
-        unsafe { self.slots.add(self.depth.index(at)).as_ref() }
+    pub(crate) fn split(&mut self) -> (Slots<'_, T>, Notes<'_, N>) {
+        let Self { slots, depth, ref mut notes, .. } = *self;
+        (Slots { first: slots, depth, ring: PhantomData }, Notes { notes, depth })
     }
 
-    /// Up to `most` entries from `at` on, stopping at the ring's end.
     #[inline(always)]
-    pub(crate) fn run(&self, at: Counter, most: usize) -> &[Slot<T>] {
-        let len = most.min(self.depth.rest_of_lap(at) as usize);
-        // SAFETY: the run ends at or before the last entry.
-        unsafe { NonNull::slice_from_raw_parts(self.slots.add(self.depth.index(at)), len).as_ref() }
+    pub(crate) fn slots(&self) -> Slots<'_, T> {
+        Slots { first: self.slots, depth: self.depth, ring: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self, at: Counter) -> &Slot<T> {
+        self.slots().at(at)
     }
 
     #[inline(always)]
     pub(crate) fn note(&mut self, at: Counter) -> &mut N {
-        // SAFETY: there is a note for each index.
-        unsafe { self.notes.get_unchecked_mut(self.depth.index(at)) }
+        self.split().1.into_note(at)
     }
 
     pub(crate) fn notes(&mut self) -> &mut [N] {
         &mut self.notes
+    }
+}
+
+/// The entries of a [`Ring`].
+pub(crate) struct Slots<'a, T> {
+    first: NonNull<Slot<T>>,
+    depth: Depth,
+    ring: PhantomData<&'a Slot<T>>,
+}
+
+impl<'a, T> Slots<'a, T> {
+    #[inline(always)]
+    pub(crate) fn depth(&self) -> Depth {
+        self.depth
+    }
+
+    #[inline(always)]
+    pub(crate) fn at(&self, at: Counter) -> &'a Slot<T> {
+        // SAFETY: an index is below the depth, for which `Ring::new` checked the mapping.
+        unsafe { self.first.add(self.depth.index(at)).as_ref() }
+    }
+
+    /// Up to `most` entries from `at` on, stopping at the ring's end.
+    #[inline(always)]
+    pub(crate) fn run(&self, at: Counter, most: usize) -> &'a [Slot<T>] {
+        let len = most.min((!at.0 & self.depth.mask()) as usize + 1);
+        // SAFETY: the run ends at or before the last entry.
+        unsafe { NonNull::slice_from_raw_parts(self.first.add(self.depth.index(at)), len).as_ref() }
+    }
+}
+
+/// The notes of a [`Ring`].
+pub(crate) struct Notes<'a, N> {
+    notes: &'a mut [N],
+    depth: Depth,
+}
+
+impl<'a, N> Notes<'a, N> {
+    #[inline(always)]
+    pub(crate) fn at(&mut self, at: Counter) -> &mut N {
+        Notes { notes: self.notes, depth: self.depth }.into_note(at)
+    }
+
+    #[inline(always)]
+    fn into_note(self, at: Counter) -> &'a mut N {
+        // SAFETY: there is a note for each index.
+        unsafe { self.notes.get_unchecked_mut(self.depth.index(at)) }
     }
 }

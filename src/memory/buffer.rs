@@ -1,6 +1,7 @@
 //! Registered memory with one owner at a time: the caller, or a request in flight.
 #![allow(unsafe_code)]
 
+use std::num::NonZeroU32;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -23,7 +24,8 @@ pub struct Buffer(Box<Part>);
 /// Boxed, so that a buffer moves through a queue as one word.
 struct Part {
     start: NonNull<u8>,
-    len: u32,
+    /// Never 0, which spares a post the test for an empty SGE.
+    len: NonZeroU32,
     _whole: Arc<Segment>,
 }
 
@@ -39,15 +41,19 @@ impl Buffer {
         count: usize,
         len: usize,
     ) -> Result<Vec<Self>> {
-        Error::check_setting("a buffer's length", len as u64, 0, u32::MAX.into())?;
+        Error::check_setting("a buffer's length", len as u64, 1, u32::MAX.into())?;
         Error::check_setting("the number of buffers", count as u64, 1, 1 << 24)?;
-        let stride = len.max(1).next_multiple_of(ALIGN);
+        let stride = len.next_multiple_of(ALIGN);
         let access = Access { rights: Rights::Local, protection: Protection::Random };
         let whole = Arc::new(Segment::allocate(provider, count * stride, access)?);
         (0..count)
             .map(|index| {
                 let start = NonNull::from(whole.range(index * stride, len)?).cast();
-                Ok(Self(Box::new(Part { start, len: len as u32, _whole: whole.clone() })))
+                Ok(Self(Box::new(Part {
+                    start,
+                    len: NonZeroU32::new(len as u32).unwrap_or(NonZeroU32::MIN),
+                    _whole: whole.clone(),
+                })))
             })
             .collect()
     }
@@ -55,7 +61,7 @@ impl Buffer {
     /// The SGE of the whole buffer, for a raw post.
     #[inline(always)]
     pub fn sge(&self) -> Sge {
-        Sge::new(self.0.start.expose_provenance().get() as u64, self.0.len)
+        Sge::new(self.0.start.expose_provenance().get() as u64, self.0.len.get())
     }
 
     /// The SGE of a part of the buffer.
@@ -63,7 +69,7 @@ impl Buffer {
     pub(crate) fn sge_of(&self, range: &Range<usize>) -> Result<Sge> {
         // A backwards range wraps to a length that nothing holds.
         let (offset, len) = (range.start as u64, range.end.wrapping_sub(range.start) as u64);
-        Error::check_range("buffer", offset, len, self.0.len.into())?;
+        Error::check_range("buffer", offset, len, self.0.len.get().into())?;
         Ok(Sge::new(self.sge().addr + offset, len as u32))
     }
 }
@@ -75,7 +81,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes are mapped and ours alone: a queue holds the buffer while a device may
         // touch them, and peers have no rights.
-        unsafe { slice::from_raw_parts(self.0.start.as_ptr(), self.0.len as usize) }
+        unsafe { slice::from_raw_parts(self.0.start.as_ptr(), self.0.len.get() as usize) }
     }
 }
 
@@ -83,7 +89,7 @@ impl DerefMut for Buffer {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as for `deref`.
-        unsafe { slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.len as usize) }
+        unsafe { slice::from_raw_parts_mut(self.0.start.as_ptr(), self.0.len.get() as usize) }
     }
 }
 

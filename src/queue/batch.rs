@@ -3,21 +3,40 @@
 
 use super::Work;
 use super::send::{Audience, SendQueue};
+use super::stage::{Cursor, Stage};
 use crate::error::{Rejected, Result};
 use crate::memory::Buffer;
-use crate::sqe::Request;
+use crate::sqe::{Limits, Request};
 
 /// Requests that share one doorbell, which rings when the batch is dropped.
 ///
-/// A refused request leaves those before it in the batch.
+/// A refused request leaves those before it in the batch. A batch that is forgotten posts nothing.
 #[must_use = "an empty batch does nothing"]
-pub struct Batch<'q>(pub(super) &'q mut SendQueue);
+pub struct Batch<'q> {
+    queue: &'q mut SendQueue,
+    cursor: Cursor,
+    limits: Limits,
+}
+
+impl<'q> Batch<'q> {
+    #[inline(always)]
+    pub(super) fn new(queue: &'q mut SendQueue) -> Self {
+        Self { cursor: queue.cursor, limits: queue.limits, queue }
+    }
+
+    #[inline(always)]
+    fn stage(&mut self) -> Stage<'_> {
+        let mut stage = self.queue.stage();
+        (stage.cursor, stage.limits) = (&mut self.cursor, &self.limits);
+        stage
+    }
+}
 
 impl Batch<'_> {
     /// Adds a request, as [`QueuePair::post`](super::QueuePair::post) would post it.
     #[inline(always)]
     pub fn post(&mut self, work: Work<'_>) -> Result<(), Rejected<Option<Buffer>>> {
-        work.stage(self.0)
+        work.stage(self.stage())
     }
 
     /// Adds a raw request, as [`QueuePair::post_raw`](super::QueuePair::post_raw) would post it.
@@ -28,7 +47,7 @@ impl Batch<'_> {
     #[inline(always)]
     pub unsafe fn post_raw(&mut self, id: u64, request: Request<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.stage(request, Audience::Caller, id, &mut None) }
+        unsafe { self.stage().write(request, Audience::Caller, id, &mut None) }
     }
 
     /// Rings now, which says more plainly what dropping the batch does.
@@ -39,6 +58,9 @@ impl Batch<'_> {
 impl Drop for Batch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.ring_if_staged();
+        if self.cursor.pi != self.queue.pi() {
+            self.queue.cursor = self.cursor;
+            self.queue.ring();
+        }
     }
 }

@@ -54,9 +54,12 @@ impl Queue {
     pub(super) fn close_tail(&mut self) {
         if self.send.has_silent_tail() {
             // SAFETY: a NOP names no memory.
-            let _full = unsafe { self.send.stage(Request::nop(), Audience::Driver, 0, &mut None) };
+            let staged =
+                unsafe { self.send.stage().write(Request::nop(), Audience::Driver, 0, &mut None) };
+            if staged.is_ok() {
+                self.send.ring();
+            }
         }
-        self.send.ring_if_staged();
     }
 }
 
@@ -144,13 +147,12 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
             self.make_room(1)?;
         }
         self.queue_mut().close_tail();
-        self.settle("the queue to drain", |send| send.ci == send.pi)
+        self.settle("the queue to drain", |send| send.ci == send.pi())
     }
 
     /// Waits until the send ring has `blocks` free.
     #[cold]
     pub(crate) fn make_room(&mut self, blocks: u32) -> Result<()> {
-        self.queue_mut().send.ring_if_staged();
         self.settle("room in the send ring", |send| send.free() >= blocks)
     }
 
@@ -243,9 +245,9 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         }
         let send = &mut self.queue_mut().send;
         // SAFETY: the caller's promise.
-        unsafe { send.stage(request, Audience::Driver, 0, &mut None) }?;
+        unsafe { send.stage().write(request, Audience::Driver, 0, &mut None) }?;
         send.ring();
-        Ok(send.pi)
+        Ok(send.pi())
     }
 
     /// Waits for the request that ends at `end`, and reports any failure of the call so far.

@@ -20,9 +20,10 @@ use crate::sqe::{Depth, Id};
 pub struct QueueGroup {
     /// In order of id. Declared first, to be destroyed before their CQs.
     pub(super) queues: Vec<Queue>,
-    /// The queue of the last send CQE, which the next is likely to share. Out of range if the low 16
-    /// bits of its id, which are all that a run of CQEs is matched on, are also another queue's.
+    /// The queue of the last send CQE, which the next is likely to share.
     pub(super) current: usize,
+    /// The same, or out of range while its CQEs must not go straight to the caller.
+    pub(super) running: usize,
     pub(super) send_cq: CompletionRing,
     pub(super) receive_cq: CompletionRing,
     /// What has left the rings but not yet reached the caller.
@@ -40,7 +41,8 @@ pub(super) struct Queue {
     pub(super) config: QueueConfig,
     /// A copy of [`DeviceInfo::takes_any_memory`](provider::DeviceInfo::takes_any_memory).
     pub(super) takes_any_memory: bool,
-    /// Whether another queue of the group has had the same low 16 bits of id.
+    /// Whether another queue of the group has had the same low 16 bits of id, which are all that a
+    /// run of CQEs is matched on.
     pub(super) has_namesake: bool,
     /// Registered memory for blocking calls, made on first use.
     pub(super) bounce: Option<Arc<Segment>>,
@@ -89,6 +91,7 @@ impl QueueGroup {
         Ok(Self {
             queues: Vec::new(),
             current: 0,
+            running: usize::MAX,
             send_cq: CompletionRing::new(parts.send, send_depth)?,
             receive_cq: CompletionRing::new(parts.receive, receive_depth)?,
             completions: VecDeque::new(),
@@ -152,7 +155,7 @@ impl QueueGroup {
             jetty: control,
         };
         self.queues.insert(self.queues.partition_point(|other| other.send.id < id), queue);
-        self.current = if self.queues.len() == 1 { 0 } else { usize::MAX };
+        self.choose_run();
         Ok(id)
     }
 
@@ -182,7 +185,8 @@ impl QueueGroup {
         pair.flush()?;
         let index = pair.index;
         self.queues.remove(index);
-        self.current = usize::MAX;
+        self.current = 0;
+        self.choose_run();
         Ok(())
     }
 
@@ -198,7 +202,7 @@ impl QueueGroup {
 impl fmt::Debug for QueueGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let queues =
-            self.queues.iter().map(|Queue { send, .. }| (send.id, send.state(), send.ci, send.pi));
+            self.queues.iter().map(|Queue { send, .. }| (send.id, send.state, send.ci, send.pi()));
         f.write_str("QueueGroup ")?;
         f.debug_list().entries(queues).finish()
     }

@@ -22,6 +22,7 @@ mod pieces;
 mod poll;
 mod receive;
 mod send;
+mod stage;
 mod state;
 mod wait;
 mod work;

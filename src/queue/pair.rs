@@ -50,7 +50,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline(always)]
     pub fn post(&mut self, work: Work<'_>) -> Result<(), Rejected<Option<Buffer>>> {
         let send = &mut self.queue_mut().send;
-        work.stage(send)?;
+        work.stage(send.stage())?;
         send.ring();
         Ok(())
     }
@@ -71,7 +71,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     pub unsafe fn post_raw(&mut self, id: u64, request: Request<'_>) -> Result<()> {
         let send = &mut self.queue_mut().send;
         // SAFETY: the caller's promise.
-        unsafe { send.stage(request, Audience::Caller, id, &mut None) }?;
+        unsafe { send.stage().write(request, Audience::Caller, id, &mut None) }?;
         send.ring();
         Ok(())
     }
@@ -79,7 +79,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Starts a batch of requests that share one doorbell.
     #[inline(always)]
     pub fn batch(&mut self) -> Batch<'_> {
-        Batch(&mut self.queue_mut().send)
+        Batch::new(&mut self.queue_mut().send)
     }
 
     /// Offers `buffer` for the next message. It comes back, with `id`, in a [`Message`].
@@ -113,7 +113,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline]
     unsafe fn receive(&mut self, id: u64, sges: &[Sge], buffer: &mut Option<Buffer>) -> Result<()> {
         let Queue { send, receive, .. } = self.queue_mut();
-        match (receive, send.state()) {
+        match (receive, send.state) {
             // SAFETY: the caller's promise.
             (Some(receive), State::Ready) => unsafe { receive.post(id, sges, buffer) },
             (Some(_), _) => Err(Error::QueueStopped { queue: send.id }),

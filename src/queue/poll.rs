@@ -3,13 +3,16 @@
 //! A run of successes on one queue goes from the ring straight to the caller. Any other CQE is
 //! absorbed: its consequences are queued, and handed out before the ring is read again.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use super::group::Queue;
-use super::send::{Audience, Note, SendQueue};
+use super::send::{Note, SendQueue};
 use super::{Completion, Message, QueueGroup};
 use crate::cq::layout::Head;
-use crate::cq::{Arrival, CompletionRing, Cqe, Status};
+use crate::cq::{Arrival, CompletionRing, Cqe, CqeSlot, Status};
 use crate::doorbell::barrier;
 use crate::error::{Error, Result};
+use crate::mapping::Notes;
 use crate::sqe::Counter;
 
 /// The bits of a CQE's head that say it is new, and a plain success of a certain send queue.
@@ -21,52 +24,58 @@ const TELLING: Head = Head::new()
     .with_substatus(u8::MAX)
     .with_local_id_low(u16::MAX);
 
-/// A run in progress. Dropping it records the progress, even if the caller's closure panics.
-struct Run<'a> {
-    cq: &'a mut CompletionRing,
-    queue: &'a mut SendQueue,
+/// The note of the request that `slot` completes, if it is a new, plain success of the expected
+/// queue, and the request [is next](Note::is_next).
+#[inline(always)]
+fn plain_success<'n, const BUFFER: bool>(
+    slot: &CqeSlot,
+    expected: Head,
+    notes: &'n mut Notes<'_, Note>,
     ci: Counter,
-    taken: usize,
+) -> Option<&'n mut Note> {
+    let difference = slot.head().into_bits() ^ expected.into_bits();
+    if difference & TELLING.into_bits() != 0 {
+        return None;
+    }
+    barrier::consume();
+    Some(notes.at(Counter(Head::from(difference).entry_idx().into())))
+        .filter(|note| note.is_next::<BUFFER>(ci))
 }
 
-impl Run<'_> {
-    #[inline(always)]
-    fn take(mut self, limit: usize, each: &mut impl FnMut(Completion)) -> usize {
-        let queue = self.queue.id;
-        let expected =
-            Head::new().with_owner(self.cq.owner()).with_local_id_low(queue.get() as u16);
-        for slot in self.cq.upcoming(limit) {
-            let difference = Head::from(slot.head().into_bits() ^ expected.into_bits());
-            if difference.into_bits() & TELLING.into_bits() != 0 {
-                break;
+/// Hands `each` the plain successes that are next in the ring, and returns how many.
+///
+/// Without `BUFFERS` it stops at a request that holds one, so its loop calls no destructor.
+#[inline(always)]
+fn run<const BUFFERS: bool>(
+    cq: &mut CompletionRing,
+    send: &mut SendQueue,
+    limit: usize,
+    each: &mut impl FnMut(Completion),
+) -> usize {
+    let (queue, expected, all) = (send.id, cq.expected(), cq.upcoming(limit));
+    let (mut ci, mut left) = (send.ci, all);
+    let (_, mut notes) = send.ring.split();
+    // Progress is recorded even if `each` panics. A drop guard would keep the counters in memory.
+    let outcome = catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || {
+            while let [slot, rest @ ..] = left
+                && let Some(note) = plain_success::<BUFFERS>(slot, expected, &mut notes, ci)
+            {
+                (ci, left) = (note.end, rest);
+                each(note.completion::<BUFFERS>(queue, Status::Success));
             }
-            barrier::consume();
-            let note = self.queue.ring.note(Counter(difference.entry_idx().into()));
-            if note.due != Note::due(Audience::Caller, self.ci) {
-                break;
-            }
-            (self.ci, self.taken) = (note.end, self.taken + 1);
-            let buffer = if note.buffer.is_some() { note.buffer.take() } else { None };
-            each(Completion {
-                id: note.id,
-                queue,
-                opcode: note.opcode,
-                status: Status::Success,
-                buffer,
-            });
-        }
-        self.taken
+        },
+    ));
+    let taken = all.len() - left.len();
+    if taken != 0 {
+        send.ci = ci;
+        cq.advance(taken as u32);
     }
-}
-
-impl Drop for Run<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.taken != 0 {
-            self.queue.ci = self.ci;
-            self.cq.advance(self.taken as u32);
-        }
+    if let Err(panic) = outcome {
+        resume_unwind(panic);
     }
+    taken
 }
 
 impl QueueGroup {
@@ -76,32 +85,71 @@ impl QueueGroup {
     /// in a send ring, even when it yields nothing.
     #[inline(always)]
     pub fn poll(&mut self, limit: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
-        loop {
-            if !self.completions.is_empty() {
-                let count = limit.min(self.completions.len());
-                (0..count).filter_map(|_| self.completions.pop_front()).for_each(each);
+        if limit == 1 {
+            return Ok(self.poll_one()?.map(each).map_or(0, |()| 1));
+        }
+        if let Some(Queue { send, .. }) = self.queues.get_mut(self.running) {
+            let mut count = run::<false>(&mut self.send_cq, send, limit, &mut each);
+            if count == 0 {
+                count = run::<true>(&mut self.send_cq, send, limit, &mut each);
+            }
+            if count != 0 {
                 return Ok(count);
             }
-            if let Some(Queue { send, .. }) = self.queues.get_mut(self.current) {
-                let run = Run { cq: &mut self.send_cq, ci: send.ci, queue: send, taken: 0 };
-                match run.take(limit, &mut each) {
-                    0 => {}
-                    count => return Ok(count),
-                }
-            }
-            if limit == 0 || !self.send_cq.look() {
-                return Ok(0);
-            }
-            self.absorb_next()?;
         }
+        let count = self.gather(limit)?;
+        for _ in 0..count {
+            self.next_absorbed().into_iter().for_each(&mut each);
+        }
+        Ok(count)
     }
 
     /// The next completion, if one is ready.
     #[inline(always)]
     pub fn poll_one(&mut self) -> Result<Option<Completion>> {
-        let mut found = None;
-        self.poll(1, |completion| std::mem::forget(found.replace(completion)))?;
-        Ok(found)
+        if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
+            && let [slot] = self.send_cq.upcoming(1)
+            && let Some(note) = plain_success::<true>(
+                slot,
+                self.send_cq.expected(),
+                &mut send.ring.split().1,
+                send.ci,
+            )
+        {
+            send.ci = note.end;
+            self.send_cq.advance(1);
+            return Ok(Some(note.completion::<true>(send.id, Status::Success)));
+        }
+        Ok(if self.gather(1)? == 0 { None } else { self.next_absorbed() })
+    }
+
+    /// Absorbs CQEs until `limit` completions wait or the ring is empty. Returns how many wait.
+    #[cold]
+    fn gather(&mut self, limit: usize) -> Result<usize> {
+        while self.completions.len() < limit && self.send_cq.look() {
+            self.absorb()?;
+        }
+        Ok(limit.min(self.completions.len()))
+    }
+
+    #[inline(never)]
+    fn next_absorbed(&mut self) -> Option<Completion> {
+        let completion = self.completions.pop_front();
+        self.choose_run();
+        completion
+    }
+
+    /// Lets runs of the current queue go straight to the caller, unless others must come first.
+    #[inline(always)]
+    pub(super) fn choose_run(&mut self) {
+        self.running = usize::MAX;
+        if let Some(queue) = self.queues.get(self.current)
+            && self.completions.is_empty()
+            && !queue.has_namesake
+        {
+            self.running = self.current;
+            self.send_cq.expect(queue.send.id);
+        }
     }
 
     /// The next message, if one has arrived. It never blocks.
@@ -126,12 +174,6 @@ impl QueueGroup {
         Ok(Some(message))
     }
 
-    /// [`Self::absorb`], kept out of the caller's polling loop.
-    #[inline(never)]
-    fn absorb_next(&mut self) -> Result<()> {
-        self.absorb()
-    }
-
     /// Takes the next send CQE, if there is one, and queues the completions that follow from it.
     #[inline(always)]
     pub(super) fn absorb(&mut self) -> Result<()> {
@@ -139,7 +181,6 @@ impl QueueGroup {
         let head = cqe.head;
         let index =
             self.find(cqe.local_id()).filter(|_| !head.receive()).ok_or_else(|| stray(&cqe))?;
-        self.current = if self.queues[index].has_namesake { usize::MAX } else { index };
         let status = Status::from_codes(head.status(), head.substatus());
         if head.flush_done() {
             return if matches!(status, Status::Invalid { .. }) {
@@ -150,6 +191,10 @@ impl QueueGroup {
         }
         if !self.queues[index].send.settle(head.entry_idx(), status, &mut self.completions) {
             return Err(stray(&cqe));
+        }
+        if index != self.current || !self.completions.is_empty() {
+            self.current = index;
+            self.choose_run();
         }
         if status.is_success() { Ok(()) } else { self.queues[index].after_failure(status) }
     }

@@ -10,7 +10,7 @@ use crate::error::Result;
 impl Queue {
     /// Moves the queue to the error state, unless it is already there.
     pub(super) fn stop(&mut self) -> Result<()> {
-        if self.send.state() == State::Ready {
+        if self.send.state == State::Ready {
             tracing::debug!(queue = %self.send.id, "queue stopping");
             self.jetty.stop()?;
             self.send.halt(State::Flushing);
@@ -32,8 +32,9 @@ impl QueueGroup {
     #[cold]
     pub(super) fn finish_flush(&mut self, index: usize) -> Result<()> {
         let send = &mut self.queues[index].send;
-        send.retire_until(send.pi, Status::Flushed, &mut self.completions);
+        send.retire_until(send.pi(), Status::Flushed, &mut self.completions);
         send.halt(State::Stopped);
+        self.choose_run();
 
         // Messages that arrived before the stop are not to be taken for flushed receives.
         let mut outcome = Ok(());
@@ -54,7 +55,7 @@ impl QueueGroup {
 impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Whether the queue takes requests, as far as polling has shown.
     pub fn state(&self) -> State {
-        self.queue().send.state()
+        self.queue().send.state
     }
 
     /// Stops the queue and waits until each of its requests and receives has ended. Polling then
@@ -63,7 +64,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         // Without this, unsignalled requests that are long done would be reported as flushed.
         self.queue_mut().close_tail();
         self.queue_mut().stop()?;
-        self.settle("the queue to flush", |send| send.state() == State::Stopped)
+        self.settle("the queue to flush", |send| send.state == State::Stopped)
     }
 
     /// [Flushes](Self::flush) the queue, if that is still to do, and makes it ready again. Its

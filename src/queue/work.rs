@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use super::send::{Audience, SendQueue};
+use super::send::Audience;
+use super::stage::Stage;
 use crate::error::{Rejected, Result};
 use crate::memory::{At, Buffer, Peer, RemoteSegment, same_peer};
 use crate::sqe::{Flags, Limits, Op, Payload, Reduce, Request, RequestError, Sge, Target};
@@ -244,12 +245,12 @@ impl<'a> Work<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn stage(mut self, queue: &mut SendQueue) -> Result<(), Rejected<Option<Buffer>>> {
-        self.try_stage(queue).map_err(|error| Rejected { error, returned: self.local.buffer })
+    pub(super) fn stage(mut self, stage: Stage<'_>) -> Result<(), Rejected<Option<Buffer>>> {
+        self.try_stage(stage).map_err(|error| Rejected { error, returned: self.local.buffer })
     }
 
     #[inline(always)]
-    fn try_stage(&mut self, queue: &mut SendQueue) -> Result<()> {
+    fn try_stage(&mut self, stage: Stage<'_>) -> Result<()> {
         let Self { id, request, local: Local { ref mut buffer, ref part }, at, second } = *self;
         let (one, several);
         let payload = match (part, &*buffer) {
@@ -264,7 +265,7 @@ impl<'a> Work<'a> {
                 Payload::Sges(&one)
             }
             (Part::Several(ranges), Some(buffer)) => {
-                several = gather(buffer, ranges, request.op, &queue.limits)?;
+                several = gather(buffer, ranges, request.op, stage.limits)?;
                 Payload::Sges(&several)
             }
         };
@@ -277,7 +278,7 @@ impl<'a> Work<'a> {
             Second::Named(other) => same_peer(request.target, other)?,
         }
         // SAFETY: the SGEs lie in the buffer, which the queue holds until the request ends.
-        unsafe { queue.stage(Request { payload, ..request }, Audience::Caller, id, buffer) }
+        unsafe { stage.write(Request { payload, ..request }, Audience::Caller, id, buffer) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::num::NonZeroU8;
 
 use super::names::fit;
-use super::{Op, Opcode, Payload, Reduce, Request, RequestError, Sge, Signal};
+use super::{BLOCK_BYTES, Op, Opcode, Payload, Reduce, Request, RequestError, Sge, Signal};
 
 /// The longest write that `write_atomic_add` can describe.
 const MAX_ATOMIC_ADD_BYTES: u64 = (1 << 18) - 1;
@@ -93,7 +93,7 @@ impl<'a> Request<'a> {
         let (sges, payload_bytes) = match self.payload {
             Payload::Sges(list) => {
                 let count = count_sges(opcode, list, limits)?;
-                (count, count * size_of::<Sge>())
+                (count, if self.has_fixed_length() { 1 } else { count } * size_of::<Sge>())
             }
             Payload::Inline(bytes) => (0, measure_inline(opcode, bytes, limits)?),
         };
@@ -141,8 +141,12 @@ impl<'a> Request<'a> {
             return Err(RequestError::BadAtomicWidth { opcode: self.op.opcode(), width, widths });
         }
         check_aligned("atomic address", addr, width)?;
-        self.used_sges()
-            .try_for_each(|result| check_aligned("atomic result address", result.addr, width))
+        for result in self.sges() {
+            if result.len != 0 {
+                check_aligned("atomic result address", result.addr, width)?;
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -166,20 +170,26 @@ impl<'a> Request<'a> {
         let size = reduce.element.bytes() as u64;
         check_aligned("reduce address", self.op.remote_addr().unwrap_or(0), size)?;
         reduce.check_len(self.payload.len())?;
-        self.used_sges().try_for_each(|sge| {
+        self.sges().iter().filter(|sge| sge.len != 0).try_for_each(|sge| {
             reduce.check_len(sge.len.into())?;
             check_aligned("local reduce address", sge.addr, size)
         })
     }
 
-    /// The SGEs that go into the WQE.
+    /// Whether there is one SGE, which would leave only padding if it were empty. Such a request
+    /// has the same length either way, and is written without a branch.
     #[inline(always)]
-    pub(super) fn used_sges(&self) -> impl Iterator<Item = &'a Sge> + use<'a> {
-        let list = match self.payload {
+    pub(super) fn has_fixed_length(&self) -> bool {
+        self.sges().len() == 1 && !self.op.opcode().payload_offset().is_multiple_of(BLOCK_BYTES)
+    }
+
+    /// The SGEs, the empty ones too.
+    #[inline(always)]
+    pub(super) fn sges(&self) -> &'a [Sge] {
+        match self.payload {
             Payload::Sges(list) => list,
             Payload::Inline(_) => &[],
-        };
-        list.iter().filter(|sge| sge.len != 0)
+        }
     }
 }
 

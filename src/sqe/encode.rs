@@ -9,7 +9,7 @@ use super::layout::{
     AtomicAddWqe, Control, Header, Immediate, KeyWord, Notify, Route, ShortKeyWord,
 };
 use super::{
-    Block, Checked, Counter, Limits, MAX_BLOCKS, Op, Payload, Position, Request, RequestError, Sge,
+    Block, Checked, Counter, Limits, MAX_BLOCKS, Op, Payload, Position, Request, RequestError,
     Signal, Target,
 };
 
@@ -142,8 +142,10 @@ impl Checked<'_> {
         if let Payload::Inline(bytes) = request.payload {
             out.put_bytes(bytes);
         }
-        for sge in request.used_sges() {
-            out.put::<1>(transmute!(Sge::new(sge.addr, sge.len)));
+        for sge in request.sges() {
+            if sge.len != 0 || request.has_fixed_length() {
+                out.put([[sge.len.into(), if sge.len == 0 { 0 } else { sge.addr }]]);
+            }
         }
         match (request.op, self.len) {
             (Op::Faa { add, .. }, _) => out.put([[add, 0]]),
@@ -194,7 +196,7 @@ impl Checked<'_> {
         let (len, payload) = match self.request.payload {
             Payload::Inline(bytes) => (0, padded_word(bytes)),
             Payload::Sges(list) => {
-                let source = self.request.used_sges().next().or(list.first());
+                let source = list.iter().find(|sge| sge.len != 0).or(list.first());
                 (self.len, source.map_or(0, |sge| sge.addr))
             }
         };

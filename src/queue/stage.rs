@@ -1,0 +1,133 @@
+//! Posting: writing one WQE into a send ring.
+#![allow(unsafe_code)]
+
+use std::hint::black_box;
+
+use super::State;
+use super::send::{Audience, Label, Note, SendQueue};
+use crate::error::{Error, Result};
+use crate::hint::rare;
+use crate::mapping::{Notes, Slots};
+use crate::memory::Buffer;
+use crate::sqe::layout::Control;
+use crate::sqe::{Block, Counter, Depth, Id, Limits, Request};
+
+/// All that a post changes. A batch works on a copy, which can stay in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) pi: Counter,
+    /// The end of the last WQE that asked for a CQE.
+    pub(super) signalled: Counter,
+    /// The end of the last WQE that asked for a CQE or holds a buffer.
+    pub(super) noted: Counter,
+    /// A WQE that ends by here fits, takes `stamp`, and needs no forced CQE. The rare events (a
+    /// full ring, a new lap, a long silence, a stop) all hide behind this one comparison.
+    pub(super) limit: Counter,
+    stamp: Control,
+}
+
+impl Cursor {
+    pub(super) fn at(pi: Counter) -> Self {
+        Self { pi, signalled: pi, noted: pi, limit: pi, stamp: Control::new() }
+    }
+
+    /// Moves `limit` on for a WQE that fits and ends at `end`. Returns that WQE's stamp.
+    #[inline(always)]
+    fn renew(&mut self, end: Counter, ci: Counter, depth: Depth) -> Control {
+        // Only a CQE frees blocks, so a ring that filled up with unsignalled WQEs would be stuck.
+        let longest_silence = depth.get() / 2;
+        let forced = end - self.signalled > longest_silence;
+        if forced {
+            (self.signalled, self.noted) = (end, end);
+        }
+        let free = ci + depth.get() - self.pi;
+        let silence = self.signalled + longest_silence - self.pi;
+        self.limit = self.pi + depth.rest_of_lap(self.pi).min(free).min(silence);
+        self.stamp = Control::new().with_owner(depth.owner(self.pi));
+        self.stamp.with_cqe(forced)
+    }
+}
+
+/// What a post needs of a send queue.
+pub(super) struct Stage<'a> {
+    slots: Slots<'a, Block>,
+    notes: Notes<'a, Note>,
+    pub(super) cursor: &'a mut Cursor,
+    pub(super) limits: &'a Limits,
+    ci: &'a Counter,
+    state: &'a State,
+    id: &'a Id,
+}
+
+impl SendQueue {
+    #[inline(always)]
+    pub(super) fn stage(&mut self) -> Stage<'_> {
+        let Self { ring, cursor, limits, ci, state, id, .. } = self;
+        let (slots, notes) = ring.split();
+        Stage { slots, notes, cursor, limits, ci, state, id }
+    }
+}
+
+impl Stage<'_> {
+    /// Writes a WQE without ringing for it. `buffer` is taken only if that succeeds.
+    ///
+    /// # Safety
+    ///
+    /// The request's SGEs must be fit for the device to use until it ends.
+    #[inline(always)]
+    pub(super) unsafe fn write(
+        self,
+        request: Request<'_>,
+        audience: Audience,
+        id: u64,
+        buffer: &mut Option<Buffer>,
+    ) -> Result<()> {
+        let Self { slots, mut notes, cursor, limits, .. } = self;
+        let checked = request.check(limits)?;
+        let Cursor { pi: mut start, noted: previous, mut stamp, .. } = *cursor;
+        if (start + checked.blocks).is_after(cursor.limit) {
+            rare();
+            let (depth, used) = (slots.depth().get(), start - *self.ci);
+            if *self.state != State::Ready {
+                return Err(Error::QueueStopped { queue: *self.id });
+            }
+            if used + checked.blocks > depth {
+                return Err(Error::QueueFull { needed: checked.blocks, free: depth - used, depth });
+            }
+            stamp = cursor.renew(start + checked.blocks, *self.ci, slots.depth());
+            // Or the compiler would keep a counter in a batch's loop for each use of this one.
+            start = black_box(start);
+        }
+        let end = start + checked.blocks;
+
+        checked.emit(
+            stamp,
+            #[inline(always)]
+            |block, unit, value| slots.at(start + block as u32).write(unit, value),
+        );
+        for block in 1..checked.blocks {
+            notes.at(start + (block - 1)).blank(start);
+        }
+        let note = notes.at(end - 1);
+        let audience = match audience {
+            Audience::Caller if !request.flags.cqe => Audience::Unsignalled,
+            Audience::Caller if buffer.is_some() => Audience::Lender,
+            other => other,
+        };
+        (note.id, note.due, note.end) = (id, audience.mark(previous), end);
+        note.label = Label { opcode: request.op.opcode(), audience };
+
+        cursor.pi = end;
+        if request.flags.cqe {
+            cursor.signalled = end;
+        }
+        if request.flags.cqe || buffer.is_some() {
+            cursor.noted = end;
+        }
+        if buffer.is_some() {
+            // Retiring empties a note, so there is nothing here to drop.
+            std::mem::forget(std::mem::replace(&mut note.buffer, buffer.take()));
+        }
+        Ok(())
+    }
+}
