@@ -128,14 +128,14 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
 /// [`Error`]: enum@Error
 #[derive(Error)]
 #[error("{error}")]
-pub struct Rejected<T> {
+pub struct Rejected<T, E = Error> {
     /// Why the call failed.
-    pub error: Error,
+    pub error: E,
     /// What it had taken, untouched.
     pub returned: T,
 }
 
-impl<T> fmt::Debug for Rejected<T> {
+impl<T, E: fmt::Debug> fmt::Debug for Rejected<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Rejected").field(&self.error).finish()
     }

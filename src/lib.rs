@@ -16,7 +16,9 @@ pub mod job;
 mod mapping;
 pub mod memory;
 pub mod provider;
+pub mod qp_table;
 pub mod queue;
+pub mod rma;
 pub mod sqe;
 
 pub use cq::Status;

@@ -11,6 +11,7 @@ use crate::error::{Rejected, Result};
 use crate::memory::{Access, Buffer, Peer, QueueAddress, Segment};
 use crate::provider::{DeviceInfo, Provider};
 use crate::queue::{GroupConfig, QueueConfig, QueueGroup, QueuePair};
+use crate::sqe::Eid;
 
 /// The environment variable that names the default device.
 pub const DEVICE_VARIABLE: &str = "UDMA_DEVICE";
@@ -19,6 +20,7 @@ pub const DEVICE_VARIABLE: &str = "UDMA_DEVICE";
 #[derive(Clone)]
 pub struct Device {
     provider: Arc<dyn Provider>,
+    controls: Option<soft::Controls>,
 }
 
 impl Device {
@@ -28,24 +30,53 @@ impl Device {
         Self::open(&name.as_deref().map_or("soft".into(), |name| name.to_string_lossy()))
     }
 
-    /// Opens a device by name: `soft` or `soft:async`.
+    /// Opens a device by name: `soft`, `soft:async` or `soft:strict`, with any options after commas.
     pub fn open(name: &str) -> Result<Self> {
         Self::soft(name.parse()?)
     }
 
+    /// Checks a name, and returns one that opens the same device in each of several processes: a
+    /// `soft:strict` with no seed is given one, which is printed.
+    pub fn resolve(name: &str) -> Result<String> {
+        let mut config: soft::Config = name.parse()?;
+        Ok(config.draw_seed()?.map_or_else(|| name.into(), |seed| format!("{name},seed={seed}")))
+    }
+
     /// Opens a software device with any settings.
     pub fn soft(config: soft::Config) -> Result<Self> {
-        Ok(Self::with_provider(soft::Soft::open(config)?))
+        let soft = soft::Soft::open(config)?;
+        Ok(Self { controls: Some(soft.controls()), provider: Arc::new(soft) })
     }
 
     /// Runs the driver on a device of the caller's.
     pub fn with_provider(provider: impl Provider + 'static) -> Self {
-        Self { provider: Arc::new(provider) }
+        Self { provider: Arc::new(provider), controls: None }
     }
 
     /// What the device is and can do.
     pub fn info(&self) -> &DeviceInfo {
         self.provider.info()
+    }
+
+    /// The same device through its port `eid`: queues made from the result send from that port.
+    /// Segments and buffers serve on every port. A software device makes ports on demand.
+    pub fn port(&self, eid: Eid) -> Result<Self> {
+        let provider = if eid == self.info().eid {
+            self.provider.clone()
+        } else {
+            self.provider.open_port(eid)?
+        };
+        Ok(Self { provider, controls: self.controls.clone() })
+    }
+
+    /// The test controls, if this is a software device.
+    pub fn controls(&self) -> Option<&soft::Controls> {
+        self.controls.as_ref()
+    }
+
+    /// A queue pair with no event descriptor, for tables that hold many.
+    pub(crate) fn polled_queue_pair(&self, config: &QueueConfig) -> Result<QueuePair> {
+        QueueGroup::single(&self.provider, config, false)
     }
 
     /// Creates a queue pair with completion rings of its own.
@@ -95,6 +126,24 @@ impl Device {
     ) -> Result<Segment> {
         // SAFETY: the caller's promise.
         Ok(unsafe { Segment::in_place(&self.provider, bytes, access.into(), ()) }?)
+    }
+
+    /// Registers whole pages where they are, such as those of static variables, and lets peers on a
+    /// software device reach them as fast as an allocated segment. A forked child gets a private
+    /// copy of them.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::register_raw`]. The pages must be private to the process and not executable,
+    /// and nothing may write them during this call or their release.
+    #[expect(unsafe_code, reason = "the caller vouches for the memory")]
+    pub unsafe fn adopt(
+        &self,
+        pages: std::ptr::NonNull<[u8]>,
+        access: impl Into<Access>,
+    ) -> Result<Segment> {
+        // SAFETY: the caller's promise.
+        unsafe { Segment::adopt(&self.provider, pages, access.into()) }
     }
 
     /// Allocates a buffer for the local side of requests.

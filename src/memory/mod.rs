@@ -1,10 +1,12 @@
 //! Memory that the device can reach: segments for peers, buffers for requests, and peers' segments.
 
 mod buffer;
+mod reduce;
 mod remote;
 mod segment;
 
 pub use buffer::Buffer;
+pub(crate) use reduce::reduce;
 pub(crate) use remote::same_peer;
 pub use remote::{At, Peer, RemoteSegment};
 pub use segment::{Access, Protection, Segment};

@@ -10,9 +10,9 @@ use std::{fmt, mem};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::{Doing, Error, Rejected, Result};
-use crate::mapping::{Mapping, SharedBytes};
+use crate::mapping::{Mapping, SharedBytes, page_size};
 use crate::provider::{Grant, Provider, Registration, Rights, SegmentDescriptor};
-use crate::sqe::Token;
+use crate::sqe::{Token, check_aligned};
 
 /// The most bytes in a segment: what a device's 48-bit addresses leave to a process.
 const MAX_LEN: u64 = 1 << 47;
@@ -142,6 +142,28 @@ impl<M> Segment<M> {
 }
 
 impl Segment {
+    /// # Safety
+    ///
+    /// As for [`Self::in_place`] and [`Provider::adopt`].
+    pub(crate) unsafe fn adopt(
+        provider: &Arc<dyn Provider>,
+        pages: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<Self> {
+        check_aligned(
+            "the address of adopted pages",
+            pages.addr().get() as u64,
+            page_size() as u64,
+        )?;
+        check_aligned("the length of adopted pages", pages.len() as u64, page_size() as u64)?;
+        Ok(Self::new(provider, pages.len(), access, (), |grant| {
+            // SAFETY: the caller's promise.
+            let memory = unsafe { Mapping::from_raw(pages, ()) };
+            // SAFETY: as above.
+            Ok((memory.clone(), unsafe { provider.adopt(memory, grant) }?))
+        })?)
+    }
+
     pub(crate) fn allocate(
         provider: &Arc<dyn Provider>,
         len: usize,

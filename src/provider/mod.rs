@@ -10,12 +10,13 @@ mod address;
 
 use std::num::NonZeroU8;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 pub use address::{DeviceId, QueueAddress, SegmentDescriptor};
 use strum::FromRepr;
 
 use crate::doorbell::{ArmDoorbell, DirectWindow, Record, SendDoorbell};
-use crate::error::Result;
+use crate::error::{Error, Result};
 pub use crate::mapping::Mapping;
 use crate::sqe::{Counter, Depth, Eid, Id, Key, Limits, Token, Tpn};
 
@@ -41,6 +42,19 @@ pub struct DeviceInfo {
     /// Whether SGEs may name memory that is not registered. Such a device has let go of that
     /// memory by the time [`Jetty::stop`] returns, whatever its result.
     pub takes_any_memory: bool,
+    /// Whether a port of any EID can be opened, and not only those that the device has.
+    pub makes_ports: bool,
+    /// What it can reach.
+    pub fabric: FabricId,
+}
+
+/// Devices reach each other only if theirs are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FabricId(pub u64);
+
+impl FabricId {
+    /// The `UnifiedBus` fabric, whose extent a device does not know.
+    pub const HARDWARE: Self = Self(0);
 }
 
 /// What peers may do with a segment. Each level includes those before it, as on hardware.
@@ -91,6 +105,23 @@ pub unsafe trait Provider: Send + Sync {
     ///
     /// Peers may change the memory until it is released, so nothing may rely on its contents.
     unsafe fn register(&self, memory: Mapping, grant: Grant) -> Result<Box<dyn Registration>>;
+
+    /// Registers whole pages where they are, and may remap them to make that faster.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::register`]. The pages must be private to the process, and nothing may write
+    /// them during this call or their release.
+    unsafe fn adopt(&self, pages: Mapping, grant: Grant) -> Result<Box<dyn Registration>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register(pages, grant) }
+    }
+
+    /// The same device through another of its ports. Segments are shared by all of them.
+    fn open_port(&self, eid: Eid) -> Result<Arc<dyn Provider>> {
+        let problem = format!("it has no port {eid}; use {}", self.info().eid);
+        Err(Error::BadDevice { name: self.info().name.clone(), problem })
+    }
 
     /// Withdraws peers' access to the segment that `key` opens, as a `send_inv` asks. Returns
     /// whether there was one.
@@ -223,6 +254,11 @@ pub trait Jetty: Send {
 
     /// Makes a flushed queue pair ready again, with its send and receive counters at 0.
     fn restart(&mut self) -> Result<()>;
+
+    /// From now on another driver rings its send doorbell, and runs no hook. Hardware does not care.
+    fn surrender(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Destroys it. After `Ok`, the device touches none of its entries' memory; after an error the
     /// driver leaks that memory. The driver calls this exactly once.

@@ -1,37 +1,55 @@
 //! Calls that take any slice and return when the work is done.
 //!
 //! Short sources go inline. A device that takes any memory is given the slice itself, and is
-//! stopped before the borrow ends if the call fails. Any other goes through two bounce buffers.
+//! stopped before the borrow ends if the call fails. Any other needs the bounce buffer.
 #![allow(unsafe_code)]
 
 use std::borrow::BorrowMut;
 
 use super::completion::succeeded;
 use super::group::Queue;
-use super::pieces::Pieces;
 use super::send::{Audience, SendQueue};
 use super::{Patience, QueueGroup, QueuePair, Wake, Word};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::mapping::{SharedBytes, Source};
-use crate::memory::{At, Peer, Rights, Segment};
-use crate::sqe::{Counter, MAX_BLOCKS, Op, Payload, Reduce, Request, Sge, Target};
+use crate::memory::{At, Peer};
+use crate::sqe::{Counter, Limits, MAX_BLOCKS, Op, Payload, Reduce, Request, Sge, Target};
 
-/// The size of each bounce buffer: one is copied while the other is on the wire.
-const BOUNCE_BYTES: usize = 64 << 10;
-
-/// The caller's memory in a blocking call.
+/// The caller's memory in a transfer.
 #[derive(Clone, Copy)]
 pub(crate) enum Borrowed<'a> {
+    /// A source that nothing changes meanwhile.
+    Plain(&'a [u8]),
     Source(Source<'a>),
     Destination(&'a SharedBytes),
 }
 
 impl<'a> Borrowed<'a> {
     #[inline(always)]
-    fn bytes(self) -> Source<'a> {
+    pub(crate) fn bytes(self) -> Source<'a> {
         match self {
+            Self::Plain(bytes) => bytes.into(),
             Self::Source(bytes) => bytes,
             Self::Destination(bytes) => bytes.into(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn part(self, offset: usize, len: usize) -> Result<Self> {
+        Ok(match self {
+            Self::Destination(bytes) => Self::Destination(bytes.range(offset, len)?),
+            _ => Self::Source(self.bytes().part(offset, len)),
+        })
+    }
+
+    /// The bytes, if they can go inside the request's WQE.
+    #[inline(always)]
+    pub(crate) fn inline(self, request: &Request<'_>, limits: &Limits) -> Option<&'a [u8]> {
+        match self {
+            Self::Plain(bytes) if bytes.len() <= limits.max_inline(request.op.opcode())? => {
+                Some(bytes)
+            }
+            _ => None,
         }
     }
 }
@@ -44,33 +62,34 @@ fn request(op: Op, target: Target) -> Request<'static> {
 impl Queue {
     /// Whether the device can be given the caller's memory itself.
     #[inline(always)]
-    fn can_lend(&self, request: &Request<'_>, local: Borrowed<'_>) -> bool {
+    pub(super) fn can_lend(&self, request: &Request<'_>, local: Borrowed<'_>) -> bool {
         let align = request.reduce.map_or(1, |reduce| reduce.element.bytes());
         self.takes_any_memory && local.bytes().as_ptr().addr() & (align - 1) == 0
     }
 
-    /// Follows an unsignalled tail with a signalled NOP, if there is room.
+    /// Follows an unsignalled tail with a signalled NOP, if there is room, and rings for what is held.
     #[inline(always)]
     pub(super) fn close_tail(&mut self) {
         if self.send.has_silent_tail() {
             // SAFETY: a NOP names no memory.
             let staged =
                 unsafe { self.send.stage().write(Request::nop(), Audience::Driver, 0, &mut None) };
-            if staged.is_ok() {
-                self.send.ring();
-            }
+            self.send.is_held |= staged.is_ok();
         }
+        self.send.ring_if_held();
     }
 }
 
-/// Stops the device if it is dropped: on an error or a panic, while a borrow is in its hands.
-struct Lent<'a, G: BorrowMut<QueueGroup>>(&'a mut QueuePair<G>);
+/// A queue that has been given borrowed memory. If that is still in the device's hands when this is
+/// dropped, after a time-out or a panic, the device is stopped.
+pub(super) struct Lent<'a, G: BorrowMut<QueueGroup>>(pub(super) &'a mut QueuePair<G>);
 
 impl<G: BorrowMut<QueueGroup>> Drop for Lent<'_, G> {
-    #[cold]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Err(error) = self.0.queue_mut().stop() {
-            tracing::error!(%error, "cannot stop the queue after a blocking call failed");
+        let queue = self.0.queue_mut();
+        if queue.send.ci != queue.send.pi() {
+            queue.abort();
         }
     }
 }
@@ -84,7 +103,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline(always)]
     pub fn put(&mut self, source: &[u8], to: At<'_>) -> Result<()> {
         to.check(source.len() as u64)?;
-        self.push(request(Op::Write { addr: to.addr() }, to.target()), source)
+        self.transfer(request(Op::Write { addr: to.addr() }, to.target()), Borrowed::Plain(source))
     }
 
     /// A put, after which `value` is stored in the aligned word at `signal`.
@@ -98,22 +117,25 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     ) -> Result<()> {
         to.check(source.len() as u64)?;
         signal.check_signal(to.target())?;
-        self.push(
+        self.transfer(
             request(Op::WriteNotify { addr: to.addr(), notify: signal.signal(value) }, to.target()),
-            source,
+            Borrowed::Plain(source),
         )
     }
 
     /// Combines `source` into the peer's memory.
     pub fn reduce(&mut self, source: &[u8], to: At<'_>, reduce: Reduce) -> Result<()> {
         to.check(source.len() as u64)?;
-        self.push(request(Op::Write { addr: to.addr() }, to.target()).with_reduce(reduce), source)
+        self.transfer(
+            request(Op::Write { addr: to.addr() }, to.target()).with_reduce(reduce),
+            Borrowed::Plain(source),
+        )
     }
 
     /// Sends `message` into the peer's next receive.
     #[inline]
     pub fn send(&mut self, message: &[u8], to: &Peer) -> Result<()> {
-        self.push(request(Op::Send, to.target()), message)
+        self.transfer(request(Op::Send, to.target()), Borrowed::Plain(message))
     }
 
     /// Fills `destination` from the peer.
@@ -153,6 +175,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Waits until the send ring has `blocks` free.
     #[cold]
     pub(crate) fn make_room(&mut self, blocks: u32) -> Result<()> {
+        self.queue_mut().send.ring_if_held();
         self.settle("room in the send ring", |send| send.free() >= blocks)
     }
 
@@ -186,17 +209,6 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, request: Request<'_>, source: &[u8]) -> Result<()> {
-        match self.queue().send.limits.max_inline(request.op.opcode()) {
-            // SAFETY: an inline request names no memory.
-            Some(max) if source.len() <= max => unsafe {
-                self.call(Request { payload: Payload::Inline(source), ..request })
-            },
-            _ => self.transfer(request, Borrowed::Source(source.into())),
-        }
-    }
-
-    #[inline(always)]
     pub(crate) fn fetch<W: Word>(&mut self, request: Request<'_>) -> Result<W> {
         let mut old = W::new_zeroed();
         self.transfer(request, Borrowed::Destination(SharedBytes::from_mut(old.as_mut_bytes())))?;
@@ -207,14 +219,18 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline(always)]
     pub(crate) fn transfer(&mut self, request: Request<'_>, local: Borrowed<'_>) -> Result<()> {
         let (queue, bytes) = (self.queue(), local.bytes());
-        if queue.can_lend(&request, local)
-            && bytes.len() as u64 <= queue.send.limits.max_bytes(request.op.opcode())
+        let limits = &queue.send.limits;
+        if let Some(bytes) = local.inline(&request, limits) {
+            // SAFETY: an inline request names no memory.
+            unsafe { self.call(Request { payload: Payload::Inline(bytes), ..request }) }
+        } else if queue.can_lend(&request, local)
+            && bytes.len() as u64 <= limits.max_bytes(request.op.opcode())
         {
             let sges = [Sge::of(bytes.as_ptr())?];
-            // SAFETY: the memory is borrowed for the call, and this device stops at once.
+            // SAFETY: the memory is borrowed for the call, and this device takes any.
             unsafe { self.call(Request { payload: Payload::Sges(&sges), ..request }) }
         } else {
-            self.transfer_in_pieces(request, local)
+            self.transfer_all([(Request { payload: Payload::Sges(&[]), ..request }, local)])
         }
     }
 
@@ -225,105 +241,23 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Its SGEs must be fit for the device until this returns; and for as long as the queue lives,
     /// unless the device takes any memory.
     #[inline(always)]
-    unsafe fn call(&mut self, request: Request<'_>) -> Result<()> {
-        self.queue_mut().send.failure = None;
-        // SAFETY: the caller's promise.
-        let end = unsafe { self.start(request) }?;
-        self.finish(end)
-    }
-
-    /// Posts a signalled request for the driver, and returns its end.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::call`], and [`Self::finish`] must follow.
-    #[inline(always)]
-    unsafe fn start(&mut self, mut request: Request<'_>) -> Result<Counter> {
-        request.flags.cqe = true;
+    unsafe fn call(&mut self, mut request: Request<'_>) -> Result<()> {
         if self.free_blocks() < MAX_BLOCKS as u32 {
-            self.or_stop(|pair| pair.make_room(MAX_BLOCKS as u32))?;
+            self.make_room(MAX_BLOCKS as u32)?;
         }
         let send = &mut self.queue_mut().send;
+        (request.flags.cqe, send.failure) = (true, None);
         // SAFETY: the caller's promise.
         unsafe { send.stage().write(request, Audience::Driver, 0, &mut None) }?;
         send.ring();
-        Ok(send.pi())
+        let end = send.pi();
+        Lent(self).0.finish(end)
     }
 
     /// Waits for the request that ends at `end`, and reports any failure of the call so far.
     #[inline(always)]
-    fn finish(&mut self, end: Counter) -> Result<()> {
-        self.or_stop(|pair| pair.settle("a request to complete", |send| !end.is_after(send.ci)))?;
+    pub(super) fn finish(&mut self, end: Counter) -> Result<()> {
+        self.settle("a request to complete", |send| !end.is_after(send.ci))?;
         self.queue().send.failure.map_or(Ok(()), |(opcode, status)| succeeded(opcode, status))
-    }
-
-    /// Runs `wait`, and stops the device if that fails or panics.
-    #[inline(always)]
-    fn or_stop(&mut self, wait: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let lent = Lent(self);
-        wait(lent.0)?;
-        std::mem::forget(lent);
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn transfer_in_pieces(&mut self, request: Request<'_>, local: Borrowed<'_>) -> Result<()> {
-        let (direct, limits) = (self.queue().can_lend(&request, local), self.queue().send.limits);
-        let most = if direct { usize::MAX } else { BOUNCE_BYTES };
-        let pieces = Pieces::new(request, local.bytes().len(), most, &limits)?;
-        if !direct {
-            return self.bounce(pieces, local);
-        }
-        for (offset, len, request) in pieces {
-            let sges = [Sge::of(local.bytes().part(offset, len).as_ptr())?];
-            // SAFETY: the memory is borrowed for the call, and this device stops at once.
-            unsafe { self.call(Request { payload: Payload::Sges(&sges), ..request }) }?;
-        }
-        Ok(())
-    }
-
-    fn bounce(&mut self, pieces: Pieces<'_>, local: Borrowed<'_>) -> Result<()> {
-        let bounce = match self.queue().bounce.clone() {
-            Some(bounce) => bounce,
-            None => Segment::allocate(
-                &self.group.borrow().provider,
-                2 * BOUNCE_BYTES,
-                Rights::Local.into(),
-            )?
-            .into(),
-        };
-        self.queue_mut().bounce = Some(bounce.clone());
-        self.queue_mut().send.failure = None;
-
-        let land = |pair: &mut Self, flying: Option<(Counter, usize, &SharedBytes)>| {
-            let Some((end, offset, half)) = flying else { return Ok(()) };
-            pair.finish(end)?;
-            if let Borrowed::Destination(destination) = local {
-                destination.range(offset, half.len())?.copy_from(half.into());
-            }
-            Ok::<_, Error>(())
-        };
-        let mut flying = None;
-        for (turn, (offset, len, request)) in pieces.enumerate() {
-            let half = bounce.range(turn % 2 * BOUNCE_BYTES, len)?;
-            if let Borrowed::Source(source) = local {
-                half.copy_from(source.part(offset, len));
-            }
-            if !matches!(request.op, Op::Write { .. } | Op::Read { .. }) {
-                // A signal must not announce data of which a piece has failed.
-                land(self, flying.take())?;
-            }
-            let sges = [Sge::of(half.as_ptr())?];
-            // SAFETY: the bounce buffers are registered, and the queue keeps them.
-            let end = unsafe { self.start(Request { payload: Payload::Sges(&sges), ..request }) }?;
-            if let Err(error) = land(self, flying.replace((end, offset, half))) {
-                // The next call must find the buffers idle, or the queue stopped.
-                if matches!(error, Error::Failed { .. }) {
-                    drop(self.finish(end));
-                }
-                return Err(error);
-            }
-        }
-        land(self, flying)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use crate::error::Result;
 use crate::memory::Protection;
+use crate::provider::DeviceInfo;
+use crate::sqe::Depth;
 
 /// The settings of a queue pair.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +34,20 @@ impl Default for QueueConfig {
             stop_on_error: false,
             timeout: Duration::from_secs(30),
         }
+    }
+}
+
+impl QueueConfig {
+    /// The checked depths of the send and receive rings.
+    pub(crate) fn depths(&self, info: &DeviceInfo) -> Result<(Depth, Option<Depth>)> {
+        // The smallest CQ that serves a queue has twice its depth.
+        let most = Depth::MAX_QUEUE.min(info.max_cq_depth / 2);
+        let send = Depth::new("send ring", self.send_depth, info.max_send_depth.min(most))?;
+        let receive = match self.receive_depth {
+            0 => None,
+            depth => Some(Depth::new("receive ring", depth, info.max_receive_depth.min(most))?),
+        };
+        Ok((send, receive))
     }
 }
 

@@ -44,6 +44,8 @@ pub(super) struct Queue {
     /// Whether another queue of the group has had the same low 16 bits of id, which are all that a
     /// run of CQEs is matched on.
     pub(super) has_namesake: bool,
+    /// Whether the queue has stopped taking requests, but the device has yet to be stopped.
+    pub(super) must_tell_device: bool,
     /// Registered memory for blocking calls, made on first use.
     pub(super) bounce: Option<Arc<Segment>>,
     pub(super) jetty: Box<dyn provider::Jetty>,
@@ -63,19 +65,6 @@ impl Drop for Queue {
 /// The CQEs that a ring of this depth can cause: one for each entry, and one for a flush.
 fn cqes(depth: u32) -> u32 {
     if depth == 0 { 0 } else { depth + 1 }
-}
-
-/// The checked depths of a queue's send and receive rings.
-fn depths(provider: &dyn Provider, config: &QueueConfig) -> Result<(Depth, Option<Depth>)> {
-    let info = provider.info();
-    // The smallest CQ that serves a queue has twice its depth.
-    let most = Depth::MAX_QUEUE.min(info.max_cq_depth / 2);
-    let send = Depth::new("send ring", config.send_depth, info.max_send_depth.min(most))?;
-    let receive = match config.receive_depth {
-        0 => None,
-        depth => Some(Depth::new("receive ring", depth, info.max_receive_depth.min(most))?),
-    };
-    Ok((send, receive))
 }
 
 impl QueueGroup {
@@ -107,7 +96,7 @@ impl QueueGroup {
         config: &QueueConfig,
         events: bool,
     ) -> Result<QueuePair> {
-        let (send, receive) = depths(&**provider, config)?;
+        let (send, receive) = config.depths(provider.info())?;
         let receive_depth = receive.map_or(Depth::MIN, |depth| 2 * depth.get());
         let mut group = Self::new(
             provider,
@@ -119,7 +108,7 @@ impl QueueGroup {
 
     /// Creates a queue pair in the group, and returns the id that its completions carry.
     pub fn add(&mut self, config: &QueueConfig) -> Result<Id> {
-        let (send_depth, receive_depth) = depths(&*self.provider, config)?;
+        let (send_depth, receive_depth) = config.depths(self.provider.info())?;
         self.reserve("send CQ", &self.send_cq, config, |config| config.send_depth)?;
         self.reserve("receive CQ", &self.receive_cq, config, |config| config.receive_depth)?;
 
@@ -151,6 +140,7 @@ impl QueueGroup {
             config: *config,
             takes_any_memory: info.takes_any_memory,
             has_namesake,
+            must_tell_device: false,
             bounce: None,
             jetty: control,
         };

@@ -13,6 +13,7 @@
 
 mod batch;
 mod blocking;
+mod bulk;
 mod completion;
 mod config;
 mod group;
@@ -28,11 +29,13 @@ mod wait;
 mod work;
 
 pub use batch::Batch;
+pub(crate) use blocking::Borrowed;
 pub use completion::{Completion, Message};
 pub use config::{GroupConfig, QueueConfig};
 pub use group::QueueGroup;
 pub use pair::QueuePair;
 pub(crate) use patience::Patience;
+pub(crate) use pieces::Pieces;
 pub use send::State;
 pub use wait::Wake;
 pub use work::{Local, Word, Work};

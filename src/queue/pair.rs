@@ -11,7 +11,7 @@ use super::{Batch, Completion, Message, QueueGroup, State, Wake, Work};
 use crate::error::{Error, Rejected, Result};
 use crate::memory::Buffer;
 use crate::provider::QueueAddress;
-use crate::sqe::{Request, Sge};
+use crate::sqe::{Limits, Request, Sge};
 
 /// A send queue and a receive queue. One queue pair can reach any number of peers.
 ///
@@ -74,6 +74,48 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         unsafe { send.stage().write(request, Audience::Caller, id, &mut None) }?;
         send.ring();
         Ok(())
+    }
+
+    /// Writes a raw request, and leaves the doorbell to [`Self::ring_held`] or the next post.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post_raw`].
+    #[inline(always)]
+    pub(crate) unsafe fn hold_raw(&mut self, id: u64, request: Request<'_>) -> Result<()> {
+        let send = &mut self.queue_mut().send;
+        // SAFETY: the caller's promise.
+        unsafe { send.stage().write(request, Audience::Caller, id, &mut None) }?;
+        send.is_held = true;
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring_held(&mut self) {
+        self.queue_mut().send.ring_if_held();
+    }
+
+    /// Makes sure that a CQE will follow the last request.
+    pub(crate) fn close_tail(&mut self) {
+        self.queue_mut().close_tail();
+    }
+
+    /// Whether every request has ended and been polled.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.queue().send.ci == self.queue().send.pi() && !self.has_absorbed()
+    }
+
+    /// Whether a wait has set completions aside for the next poll.
+    #[inline(always)]
+    pub(crate) fn has_absorbed(&self) -> bool {
+        !self.group.borrow().completions.is_empty()
+    }
+
+    /// What the device accepts in one request.
+    #[inline(always)]
+    pub fn limits(&self) -> &Limits {
+        &self.queue().send.limits
     }
 
     /// Starts a batch of requests that share one doorbell.

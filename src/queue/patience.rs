@@ -22,7 +22,7 @@ pub(crate) struct Patience {
 /// A wait that has gone on long enough to sleep.
 #[derive(Clone, Copy)]
 pub(crate) struct Drowsy {
-    waited: Duration,
+    pub(crate) waited: Duration,
     /// The time until the deadline.
     pub(crate) left: Duration,
 }
@@ -39,6 +39,12 @@ impl Patience {
     #[inline(always)]
     pub(crate) fn new(what: &'static str, timeout: Duration) -> Self {
         Self { what, timeout, spins: SPINS, since: None }
+    }
+
+    /// For a waiter whose peer may need this very core.
+    #[inline(always)]
+    pub(crate) fn without_spinning(self) -> Self {
+        Self { spins: 0, ..self }
     }
 
     /// Passes a moment, or says that it is time to sleep, or that the time is up.

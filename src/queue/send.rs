@@ -118,6 +118,8 @@ pub(super) struct SendQueue {
     pub(super) ci: Counter,
     pub(super) cursor: Cursor,
     pub(super) state: State,
+    /// Whether WQEs are written that the doorbell has not been rung for.
+    pub(super) is_held: bool,
     /// The first failure among the driver's own requests.
     pub(super) failure: Option<(Opcode, Status)>,
     doorbell: SendDoorbell,
@@ -136,6 +138,7 @@ impl SendQueue {
             ci: first,
             cursor: Cursor::at(first),
             state: State::Ready,
+            is_held: false,
             failure: None,
             doorbell,
             direct,
@@ -157,10 +160,18 @@ impl SendQueue {
     /// Tells the device of the WQEs staged since the last ring, of which there is at least one.
     #[inline(always)]
     pub(super) fn ring(&mut self) {
+        self.is_held = false;
         if self.direct.is_some() && self.pi() - self.ci == 1 {
             self.push_direct();
         } else {
             self.doorbell.ring(self.pi());
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn ring_if_held(&mut self) {
+        if self.is_held {
+            self.ring();
         }
     }
 
@@ -240,7 +251,7 @@ impl SendQueue {
 
     /// Refuses further posts.
     pub(super) fn halt(&mut self, state: State) {
-        (self.state, self.cursor.limit) = (state, self.pi());
+        (self.state, self.cursor.limit, self.is_held) = (state, self.pi(), false);
     }
 
     /// Starts again from 0. Every WQE has ended.

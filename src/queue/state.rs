@@ -12,10 +12,22 @@ impl Queue {
     pub(super) fn stop(&mut self) -> Result<()> {
         if self.send.state == State::Ready {
             tracing::debug!(queue = %self.send.id, "queue stopping");
-            self.jetty.stop()?;
             self.send.halt(State::Flushing);
+            self.must_tell_device = true;
+        }
+        if self.must_tell_device {
+            self.jetty.stop()?;
+            self.must_tell_device = false;
         }
         Ok(())
+    }
+
+    /// Stops the queue for a caller that has an error of its own to report.
+    #[cold]
+    pub(super) fn abort(&mut self) {
+        if let Err(error) = self.stop() {
+            tracing::error!(queue = %self.send.id, %error, "cannot stop the queue");
+        }
     }
 
     /// The device suspends a queue after some failures, and the requests behind would never end.

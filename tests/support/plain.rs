@@ -140,6 +140,8 @@ impl Plain {
             max_cq_depth: 65536,
             max_receive_sges: NonZeroU8::new(4).unwrap(),
             takes_any_memory: false,
+            makes_ports: false,
+            fabric: udma::provider::FabricId::HARDWARE,
         };
         let plain = Self { info, settings, hardware: Arc::default() };
         (Device::with_provider(plain.clone()), plain)

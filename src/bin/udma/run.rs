@@ -25,11 +25,17 @@ pub struct Args {
 #[expect(clippy::needless_pass_by_value, reason = "every subcommand takes its arguments")]
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (program, arguments) = args.command.split_first().context("name a program to run")?;
+    // One seed for all the ranks of a strict device, so that one name replays the job.
+    let named = args.device.clone().or_else(|| std::env::var(udma::device::DEVICE_VARIABLE).ok());
+    let device = named
+        .filter(|name| !name.is_empty())
+        .map(|name| udma::Device::resolve(&name))
+        .transpose()?;
     let outcome = udma::job::launch(args.ranks, |_| {
         let mut command = Command::new(program);
         command
             .args(arguments)
-            .envs(args.device.iter().map(|name| (udma::device::DEVICE_VARIABLE, name)));
+            .envs(device.iter().map(|name| (udma::device::DEVICE_VARIABLE, name)));
         command
     })?;
     if !outcome.success() {

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use portable_atomic::AtomicU128;
 use zerocopy::IntoBytes;
 
-use super::reduce::reduce;
 use crate::cq::Status;
 use crate::mapping::{SharedBytes, Source};
+use crate::memory::reduce;
 use crate::provider::Rights;
 use crate::sqe::{Reduce, Token};
 

@@ -1,15 +1,16 @@
-//! The settings of a software device, and the names that select them.
+//! The settings of a software device.
 
-use std::str::FromStr;
+use std::io::{self, Write};
 
 use strum::{Display, EnumString, VariantNames};
 
-use crate::error::Error;
+use super::Fault;
+use crate::cq::Status;
+use crate::error::{Doing, Error, Result};
 use crate::sqe::Limits;
 
 /// When a software device runs its WQEs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
-#[strum(ascii_case_insensitive)]
 pub enum Schedule {
     /// On the posting thread, as the doorbell rings.
     #[strum(serialize = "soft")]
@@ -17,10 +18,13 @@ pub enum Schedule {
     /// On the device's own thread, which sleeps when idle.
     #[strum(serialize = "soft:async")]
     Async,
+    /// On the device's own thread, as late and as far out of order as the hardware's rules allow.
+    #[strum(serialize = "soft:strict")]
+    Strict,
 }
 
 /// The settings of a software device. It parses from a device name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
     /// When WQEs run.
@@ -29,10 +33,14 @@ pub struct Config {
     pub limits: Limits,
     /// Whether its queues have a direct-WQE window, as some hardware has. It gains nothing here.
     pub direct_wqe: bool,
-    /// Whether SGEs must lie in registered memory, as on hardware.
+    /// Whether SGEs must lie in registered memory, as on hardware. `soft:strict` always insists.
     pub registered_only: bool,
     /// Where the counters of new rings start, so that tests reach their wrap at once.
     pub first_index: u32,
+    /// The seed of `soft:strict`'s schedule. Without one, it draws one and prints it.
+    pub seed: Option<u64>,
+    /// For `soft:strict`: faults, each with the number of WQEs that start before the one it strikes.
+    pub faults: Vec<(Fault, u64)>,
 }
 
 impl Config {
@@ -46,9 +54,35 @@ impl Config {
             schedule,
             limits: Self::LIMITS,
             direct_wqe: false,
-            registered_only: false,
+            registered_only: schedule == Schedule::Strict,
+            seed: None,
+            faults: Vec::new(),
             first_index: 0,
         }
+    }
+
+    /// Gives a strict schedule that has no seed one, prints it, and returns it.
+    pub(crate) fn draw_seed(&mut self) -> Result<Option<u64>> {
+        if self.schedule != Schedule::Strict || self.seed.is_some() {
+            return Ok(None);
+        }
+        let seed = getrandom::u32().doing("draw a seed")?.into();
+        let _closed = writeln!(
+            io::stderr(),
+            "udma: to replay this schedule, use {},seed={seed}",
+            self.schedule
+        );
+        self.seed = Some(seed);
+        Ok(self.seed)
+    }
+
+    pub(super) fn check_fault(&self, fault: Fault) -> Result<()> {
+        let problem = match fault {
+            _ if self.schedule != Schedule::Strict => "it suffers no faults; use soft:strict",
+            Fault::Fail(Status::Success) => "success is not a failure; name an error status",
+            _ => return Ok(()),
+        };
+        Err(Error::BadDevice { name: self.schedule.to_string(), problem: problem.into() })
     }
 
     /// The limits that hold on this CPU.
@@ -63,16 +97,5 @@ impl Config {
             cas16: asked.cas16 && portable_atomic::AtomicU128::is_lock_free(),
             ..asked
         }
-    }
-}
-
-impl FromStr for Config {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        name.trim().parse().map(Self::new).map_err(|_| Error::BadDevice {
-            name: name.into(),
-            problem: format!("there is no such device; use {}", Schedule::VARIANTS.join(" or ")),
-        })
     }
 }

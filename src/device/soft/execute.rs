@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::fence;
 
@@ -13,16 +12,15 @@ use zerocopy::IntoBytes;
 
 use super::Halt;
 use super::action::Action;
-use super::calls::Calls;
 use super::messages::{Letter, Messages};
-use super::node::Node;
-use super::reduce::reduce;
+use super::origin::Origin;
 use super::windows::{Way, Windows};
 use super::wire::{Ask, MAX_DATA};
 use crate::cq::{Arrival, Status};
 use crate::mapping::{SharedBytes, Source};
+use crate::memory::reduce;
 use crate::provider::DeviceId;
-use crate::sqe::{Eid, Id, Op, Operator, Payload, Reduce, Request, Sge, Signal};
+use crate::sqe::{Op, Operator, Payload, Reduce, Request, Sge, Signal};
 
 /// One range of local memory.
 #[derive(Clone, Copy)]
@@ -78,13 +76,16 @@ struct Step<'a> {
     local: Payload<'a>,
     /// For a read: how to combine the data into local memory.
     combine: Option<Reduce>,
+    /// Whether this is the request's data, which its route counts.
+    is_data: bool,
 }
 
 /// Runs the requests of one queue.
 pub(super) struct Executor {
-    pub(super) node: Arc<Node>,
+    pub(super) origin: Origin,
+    /// What a request adds to its route's count: 1, but for a part of one.
+    pub(super) weight: u64,
     windows: Windows,
-    calls: Calls,
     messages: Messages,
     /// The bytes of the current step that its segment's owner has served.
     served: usize,
@@ -95,24 +96,16 @@ pub(super) struct Executor {
 }
 
 impl Executor {
-    pub(super) fn new(node: Arc<Node>, eid: Eid, queue: Id) -> Self {
-        let (windows, calls) = Default::default();
-        Self {
-            node,
-            windows,
-            calls,
-            messages: Messages::new(eid, queue),
-            served: 0,
-            moved: false,
-            unflushed: false,
-        }
+    pub(super) fn new(origin: Origin) -> Self {
+        let (windows, messages) = Default::default();
+        Self { origin, weight: 1, windows, messages, served: 0, moved: false, unflushed: false }
     }
 
     /// Forgets the progress of a request that has failed or been flushed.
     #[cold]
     pub(super) fn abandon(&mut self) {
         (self.served, self.moved) = (0, false);
-        self.calls.abandon();
+        self.origin.calls.abandon();
     }
 
     /// Makes finished writes visible everywhere, as a CQE promises and a later read assumes.
@@ -134,7 +127,15 @@ impl Executor {
             return Err(Status::UnsupportedOpcode.into());
         }
         let way = Way::to(target);
-        let step = |addr, action| Step { way, addr, len, action, local: payload, combine: None };
+        let step = |addr, action| Step {
+            way,
+            addr,
+            len,
+            action,
+            local: payload,
+            combine: None,
+            is_data: true,
+        };
         let write = reduce.map_or(Action::Write, Action::Reduce);
         match op {
             Op::Write { addr } => self.step(step(addr, write)),
@@ -175,17 +176,34 @@ impl Executor {
         }
     }
 
+    /// Checks all that a write could fail on, for a caller that will run it in parts.
+    pub(super) fn vet(&mut self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
+        if let Payload::Sges(sges) = request.payload {
+            self.check_local(sges)?;
+        }
+        let way = Way::to(&request.target);
+        match request.op {
+            Op::WriteNotify { notify: word, .. } => {
+                self.admit(Way { key: word.key, ..way }, word.addr, 8, Action::Write)?
+            }
+            Op::WriteAtomicAdd { add: word, .. } => {
+                self.admit(Way { key: word.key, ..way }, word.addr, 8, Action::FetchAdd(0))?
+            }
+            _ => {}
+        }
+        self.admit(way, request.op.remote_addr().unwrap_or(0), len, Action::Write)
+    }
+
     #[inline(always)]
     fn check_local(&self, sges: &[Sge]) -> Result<(), Status> {
-        let unregistered =
-            self.node.config.registered_only && !self.node.exports.read().covers(sges);
+        let unregistered = self.origin.node.config.registered_only
+            && !self.origin.node.exports.read().covers(sges);
         if unregistered { Err(Status::LocalAccess) } else { Ok(()) }
     }
 
     #[inline(always)]
-    fn admit(&mut self, step: &Step<'_>) -> Result<(), Halt> {
-        let window = self.windows.open(step.way, &self.node, &mut self.calls)?;
-        window.import.extent.admit(step.addr, step.len, step.action)?;
+    fn admit(&mut self, way: Way, addr: u64, len: u64, action: Action) -> Result<(), Halt> {
+        self.windows.open(way, &mut self.origin)?.import.extent.admit(addr, len, action)?;
         Ok(())
     }
 
@@ -201,12 +219,18 @@ impl Executor {
             }
             Action::CompareSwap { .. } | Action::FetchAdd(_) => {}
         }
-        let window = self.windows.open(step.way, &self.node, &mut self.calls)?;
+        let window = self.windows.open(step.way, &mut self.origin)?;
         let start = window.import.extent.admit(step.addr, step.len, action)?;
+        let (requests, bytes) = if step.is_data { (self.weight, step.len) } else { (0, 0) };
         let Ok(remote) = window.import.shm.data.bytes().range(start, step.len as usize) else {
-            let device = window.device;
-            return self.ask_owner(device, step);
+            let (device, tally) = (window.device, window.tally.clone());
+            self.ask_owner(device, step)?;
+            tally.count(requests, bytes);
+            return Ok(());
         };
+        if step.is_data {
+            window.tally.count(requests, bytes);
+        }
         each_piece(
             step.local,
             #[inline(always)]
@@ -236,8 +260,12 @@ impl Executor {
                 let addr = step.addr + self.served as u64;
                 let ask = Ask::Access { key: step.way.key, addr, len: part.len as u32, action };
                 let sent = if action.is_outbound() { part.len } else { 0 };
-                let (_, data) =
-                    self.calls.call(&self.node, device, ask, part.source().part(0, sent))?;
+                let (_, data) = self.origin.calls.call(
+                    &self.origin.node,
+                    device,
+                    ask,
+                    part.source().part(0, sent),
+                )?;
                 if data.len() != part.len - sent {
                     return Err(Halt::Failed(Status::RemoteResponseLength));
                 }
@@ -264,9 +292,10 @@ impl Executor {
         local: Payload<'_>,
     ) -> Result<(), Halt> {
         let way = Way { key: word.key, ..data.way };
-        let signal = Step { way, addr: word.addr, len: 8, action, local, combine: None };
+        let signal =
+            Step { way, addr: word.addr, len: 8, action, local, combine: None, is_data: false };
         if !self.moved {
-            self.admit(&signal)?;
+            self.admit(way, word.addr, 8, action)?;
             self.step(data)?;
             self.moved = true;
         }
@@ -285,8 +314,8 @@ impl Executor {
         solicited: bool,
     ) -> Result<(), Halt> {
         if !self.moved {
-            self.admit(&data)?;
-            self.messages.await_receive(receiver, &self.node, &mut self.calls)?;
+            self.admit(data.way, data.addr, data.len, data.action)?;
+            self.messages.await_receive(receiver, &mut self.origin)?;
             self.step(data)?;
             self.moved = true;
         }
@@ -296,7 +325,7 @@ impl Executor {
             body: Payload::Sges(&[]),
             solicited,
         };
-        self.messages.send(receiver, &letter, &self.node, &mut self.calls)?;
+        self.messages.send(receiver, &letter, &mut self.origin)?;
         self.moved = false;
         Ok(())
     }
@@ -309,6 +338,6 @@ impl Executor {
             body: request.payload,
             solicited: request.flags.solicited,
         };
-        self.messages.send(Way::to(&request.target), &letter, &self.node, &mut self.calls)
+        self.messages.send(Way::to(&request.target), &letter, &mut self.origin)
     }
 }

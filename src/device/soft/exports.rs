@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::action::{Extent, opens};
+use super::adopt::Adoption;
 use super::group::Shared;
 use super::node::Node;
-use super::shm::{Shm, ShmFile};
+use super::shm::{DownPorts, Header, Shm, ShmFile};
 use crate::cq::Status;
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 use crate::provider::{Grant, Mapping, Registration, Rights};
-use crate::sqe::{Id, Key, Sge, Token};
+use crate::sqe::{Eid, Id, Key, Sge, Token};
 
 /// Things by id. An id comes round again only after all the others have.
 pub(super) struct Table<T> {
@@ -60,6 +61,8 @@ impl Export {
 pub(super) struct Door {
     pub(super) token: Option<Token>,
     pub(super) group: std::sync::Weak<Shared>,
+    /// Of its inbox, if it receives.
+    pub(super) header: Option<Header>,
 }
 
 #[derive(Default)]
@@ -68,9 +71,35 @@ pub(super) struct Exports {
     /// The end of each segment by its start, for checking SGEs.
     ranges: BTreeMap<(u64, Id), u64>,
     pub(super) queues: Table<Door>,
+    down: Vec<Eid>,
 }
 
 impl Exports {
+    pub(super) fn is_down(&self, port: Eid) -> bool {
+        self.down.contains(&port)
+    }
+
+    pub(super) fn set_port(&mut self, port: Eid, up: bool) -> Result<()> {
+        self.down.retain(|&other| other != port);
+        if !up && self.down.len() == DownPorts::MAX {
+            return Err(DownPorts::overflow());
+        }
+        self.down.extend((!up).then_some(port));
+        let segments = self
+            .segments
+            .entries
+            .values()
+            .filter_map(|export| Some(&export.file.as_ref()?.1.header));
+        let inboxes = self.queues.entries.values().filter_map(|door| door.header.as_ref());
+        segments.chain(inboxes).for_each(|header| header.announce(&self.down));
+        Ok(())
+    }
+
+    pub(super) fn add_inbox(&mut self, queue: Id, header: Header) {
+        header.announce(&self.down);
+        self.queues.entries.entry(queue).and_modify(|door| door.header = Some(header));
+    }
+
     /// The live segment that `key` opens, and its file.
     pub(super) fn segment(&self, key: Key) -> Result<(&Export, &ShmFile, &Shm), Status> {
         match self.segments.entries.get(&key.id) {
@@ -110,7 +139,7 @@ pub(super) fn allocate(
     let file = (grant.rights != Rights::Local).then(|| ShmFile::create(len)).transpose()?;
     let memory =
         file.as_ref().map_or_else(|| Mapping::anonymous(len), |(_, shm)| Ok(shm.data.clone()))?;
-    Ok((memory.clone(), export(node, memory, grant, file)?))
+    Ok((memory.clone(), Box::new(export(node, memory, grant, file)?)))
 }
 
 pub(super) fn register(
@@ -119,7 +148,24 @@ pub(super) fn register(
     grant: Grant,
 ) -> Result<Box<dyn Registration>> {
     let header = (grant.rights != Rights::Local).then(|| ShmFile::create(0)).transpose()?;
-    export(node, memory, grant, header)
+    Ok(Box::new(export(node, memory, grant, header)?))
+}
+
+/// # Safety
+///
+/// As for [`Provider::adopt`](crate::provider::Provider::adopt).
+#[expect(unsafe_code, reason = "the caller vouches for the pages")]
+pub(super) unsafe fn adopt(
+    node: &Arc<Node>,
+    pages: Mapping,
+    grant: Grant,
+) -> Result<Box<dyn Registration>> {
+    let (file, shm) = ShmFile::create(pages.len())?;
+    // SAFETY: the caller's promise.
+    let adoption = unsafe { Adoption::new(&pages, &file) }.doing("adopt pages")?;
+    let exported = export(node, pages, grant, Some((file, shm)))
+        .inspect_err(|_| drop(adoption.give_back()))?;
+    Ok(Box::new(Exported { adoption: Some(adoption), ..exported }))
 }
 
 fn export(
@@ -127,18 +173,20 @@ fn export(
     memory: Mapping,
     grant: Grant,
     file: Option<(ShmFile, Shm)>,
-) -> Result<Box<dyn Registration>> {
+) -> Result<Exported> {
     let (start, end) = (memory.addr(), memory.addr() + memory.len() as u64);
     let export = Export { memory, rights: grant.rights, token: grant.token, file };
     let mut exports = node.exports.write();
+    export.file.iter().for_each(|(_, shm)| shm.header.announce(&exports.down));
     let id = exports.segments.insert("the number of segments", export)?;
     exports.ranges.insert((start, id), end);
-    Ok(Box::new(Exported { node: node.clone(), id }))
+    Ok(Exported { node: node.clone(), id, adoption: None })
 }
 
 struct Exported {
     node: Arc<Node>,
     id: Id,
+    adoption: Option<Arc<Adoption>>,
 }
 
 impl Registration for Exported {
@@ -156,6 +204,10 @@ impl Registration for Exported {
         drop(exports);
         if let Some((file, shm)) = &export.file {
             shm.header.generation.release();
+            self.adoption
+                .iter()
+                .try_for_each(Adoption::give_back)
+                .doing("give back adopted pages")?;
             file.discard(shm);
         }
         Ok(())

@@ -68,8 +68,10 @@ impl Shared {
                 #[inline(always)]
                 |Senders { cq, units }| {
                     let before = cq.pi();
-                    let turn =
-                        units.get_mut(index).and_then(Option::as_mut).map(|unit| unit.run(cq));
+                    let turn = units
+                        .get_mut(index)
+                        .and_then(Option::as_mut)
+                        .map(|unit| unit.run_inline(cq));
                     if self.send_armed.load(Relaxed) && cq.pi() != before {
                         self.raise_for_completions();
                     }
@@ -102,7 +104,10 @@ impl Shared {
     pub(super) unsafe fn control(self: &Arc<Self>, f: impl FnOnce(&mut Senders) -> Turn) {
         // SAFETY: the caller's promise.
         let mut senders = unsafe { self.senders.claim() };
-        let newly_stalled = self.observe(&mut senders, f) == Turn::Stalled && !senders.lent;
+        let needs_thread = self.observe(&mut senders, f) != Turn::Drained;
+        // A lent group is already with the thread, unless that has since found it drained.
+        let newly_stalled =
+            needs_thread && !(senders.lent && self.node.config.schedule == Schedule::Inline);
         senders.lent |= newly_stalled;
         drop(senders);
         if newly_stalled {
@@ -124,7 +129,7 @@ impl Shared {
     pub(super) fn run_lent(&self) -> (bool, Turn) {
         let Some(mut senders) = self.senders.borrow() else { return (false, Turn::Drained) };
         let (moved, turn) = self.observe(&mut senders, Senders::run_all);
-        senders.lent = turn == Turn::Stalled || self.node.config.schedule != Schedule::Inline;
+        senders.lent = turn != Turn::Drained || self.node.config.schedule != Schedule::Inline;
         (moved, turn)
     }
 

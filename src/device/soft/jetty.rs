@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::execute::Executor;
 use super::exports::Door;
 use super::group::{Senders, Shared};
+use super::origin::Origin;
 use super::receive::ReceiveUnit;
 use super::send::{SendUnit, Turn};
 use super::{RECEIVE_SGES, Schedule};
@@ -26,9 +27,9 @@ use crate::sqe::{BLOCK_BYTES, Counter, Depth, Eid, Id, Sge};
 const LATCH_OFFSET: usize = 0x100;
 
 pub(super) fn create(group: &Arc<Shared>, eid: Eid, spec: &JettySpec) -> Result<JettyParts> {
-    let door = Door { token: spec.token, group: Arc::downgrade(group) };
+    let door = Door { token: spec.token, group: Arc::downgrade(group), header: None };
     let id = group.node.exports.write().queues.insert("the number of queues", door)?;
-    let mut control = Box::new(SoftJetty { group: group.clone(), id, index: None });
+    let mut control = Box::new(SoftJetty { group: group.clone(), id, index: None, register: None });
     let rings = create_send(&mut control, eid, spec).and_then(|send| {
         Ok((send, spec.receive_depth.map(|depth| create_receive(group, id, depth)).transpose()?))
     });
@@ -47,7 +48,7 @@ fn create_send(jetty: &mut SoftJetty, eid: Eid, spec: &JettySpec) -> Result<Send
         spec,
         ring.clone(),
         latch.clone(),
-        Executor::new(node.clone(), eid, jetty.id),
+        Executor::new(Origin::new(node.clone(), eid, jetty.id)),
     )?;
 
     let mut index = 0;
@@ -60,6 +61,7 @@ fn create_send(jetty: &mut SoftJetty, eid: Eid, spec: &JettySpec) -> Result<Send
     jetty.index = Some(index);
 
     let register = Mapped::<AtomicU32>::new(&page, SEND_DOORBELL_OFFSET)?;
+    jetty.register = Some(register.clone());
     let rung = hook(group, index, latch.clone(), move |_| register.load(Relaxed));
     let window = Mapped::<AtomicU64>::new(&page, DIRECT_WQE_OFFSET)?;
     // The ring has its own copy of a direct WQE, so only the index is taken from the window.
@@ -94,7 +96,7 @@ fn hook(
             // SAFETY: this is one of the group's hooks.
             unsafe { group.run_inline(index) };
         }),
-        Schedule::Async => Box::new(move || {
+        Schedule::Async | Schedule::Strict => Box::new(move || {
             latch.store(read(&latch), Release);
             group.summon();
         }),
@@ -107,6 +109,7 @@ fn create_receive(group: &Arc<Shared>, id: Id, depth: Depth) -> Result<ReceivePa
     let indices = Mapping::anonymous(depth.get() as usize * size_of::<u32>())?;
     let page = Mapping::anonymous(size_of::<u32>())?;
     let unit = ReceiveUnit::new(id, depth, first, [slots.clone(), indices.clone(), page.clone()])?;
+    group.node.exports.write().add_inbox(id, unit.header());
     group.receivers.lock().add(unit);
 
     let group = group.clone();
@@ -124,6 +127,8 @@ struct SoftJetty {
     id: Id,
     /// Its place among the group's send queues, once it has one.
     index: Option<usize>,
+    /// Its send doorbell.
+    register: Option<Mapped<AtomicU32>>,
 }
 
 impl SoftJetty {
@@ -153,6 +158,11 @@ impl Jetty for SoftJetty {
     fn restart(&mut self) -> Result<()> {
         self.group.receivers.lock().restart(self.id);
         self.with_unit(|unit, _| unit.as_mut().map(|unit| unit.restart()).and(None));
+        Ok(())
+    }
+
+    fn surrender(&mut self) -> Result<()> {
+        self.with_unit(|unit, _| Some(unit.as_mut()?.poll_register(self.register.clone()?)));
         Ok(())
     }
 

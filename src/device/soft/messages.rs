@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 
 use super::Halt;
-use super::calls::Calls;
 use super::execute::each_piece;
 use super::inbox::Offer;
-use super::node::Node;
+use super::origin::Origin;
 use super::outbox::Outbox;
 use super::windows::Way;
 use crate::cq::{Arrival, Entry, Side, Status};
 use crate::mapping::SharedBytes;
-use crate::sqe::{Eid, Id, Payload};
+use crate::sqe::Payload;
 
 /// What a receiver is to get.
 pub(super) struct Letter<'a> {
@@ -24,31 +23,25 @@ pub(super) struct Letter<'a> {
     pub(super) solicited: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Messages {
-    eid: Eid,
-    queue: Id,
     /// The outbox last used, kept out of the map to save a hash.
     last: Option<Box<Outbox>>,
     others: HashMap<Way, Box<Outbox>>,
 }
 
 impl Messages {
-    pub(super) fn new(eid: Eid, queue: Id) -> Self {
-        Self { eid, queue, last: None, others: HashMap::new() }
-    }
-
     /// The outbox to a receiver that is still there, and its first open offer.
     #[inline]
     pub(super) fn await_receive(
         &mut self,
         to: Way,
-        node: &Node,
-        calls: &mut Calls,
+        origin: &mut Origin,
     ) -> Result<(&mut Outbox, Offer), Halt> {
         if self.last.as_ref().is_none_or(|outbox| outbox.way != to) {
-            self.switch(to, node, calls)?;
+            self.switch(to, origin)?;
         }
-        if let Some(Err(status)) = self.last.as_mut().map(|outbox| outbox.check(node)) {
+        if let Some(Err(status)) = self.last.as_mut().map(|outbox| outbox.check(origin)) {
             self.last = None;
             return Err(status.into());
         }
@@ -59,12 +52,12 @@ impl Messages {
         found.ok_or(Halt::NoReceive(to.tpn, to.key.id))
     }
 
-    fn switch(&mut self, to: Way, node: &Node, calls: &mut Calls) -> Result<(), Halt> {
+    fn switch(&mut self, to: Way, origin: &mut Origin) -> Result<(), Halt> {
         let outbox = if let Some(outbox) = self.others.remove(&to) {
             outbox
         } else {
             self.others.retain(|_, outbox| outbox.is_current());
-            Box::new(Outbox::open(to, node, calls)?)
+            Box::new(Outbox::open(to, origin)?)
         };
         self.others.extend(self.last.replace(outbox).map(|last| (last.way, last)));
         Ok(())
@@ -75,8 +68,7 @@ impl Messages {
         &mut self,
         to: Way,
         letter: &Letter<'_>,
-        node: &Node,
-        calls: &mut Calls,
+        origin: &mut Origin,
     ) -> Result<(), Halt> {
         let envelope = Entry {
             side: Side::Receive { arrival: letter.arrival, inline: None },
@@ -85,8 +77,8 @@ impl Messages {
             status: Status::Success,
             entry_idx: 0,
             local_id: to.key.id,
-            remote_eid: self.eid,
-            remote_id: self.queue,
+            remote_eid: origin.eid,
+            remote_id: origin.queue,
             tpn: to.tpn,
             byte_count: letter.len,
         };
@@ -102,9 +94,13 @@ impl Messages {
         };
         // Each lost race is another sender's progress.
         loop {
-            let (outbox, offer) = self.await_receive(to, node, calls)?;
+            let (outbox, offer) = self.await_receive(to, origin)?;
             if outbox.deliver(offer, envelope, letter.arrival, body, fill) {
                 let fits = body <= offer.room() as usize;
+                // A write with an immediate has been counted as a write.
+                if !matches!(letter.arrival, Arrival::WriteImm(_)) {
+                    outbox.tally.count(1, body as u64);
+                }
                 outbox.announce(letter.solicited || !fits);
                 return if fits { Ok(()) } else { Err(Status::RemoteUnsupportedRequest.into()) };
             }

@@ -6,48 +6,59 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `group`, `jetty`, `completions`, `baton` | CQs and queues, their hooks, and which thread runs them |
-//! | `send`, `execute`, `action`, `reduce` | Walking a send ring, and carrying out its WQEs |
-//! | `windows`, `paths`, `calls` | Finding and reaching peers' segments |
+//! | `send`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
+//! | `origin`, `windows`, `paths`, `calls` | Finding and reaching peers' segments |
 //! | `messages`, `outbox`, `rnr`, `inbox`, `receive` | Messages |
-//! | `exports`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
+//! | `exports`, `adopt`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
 //! | `node`, `service` | The state of one opened device, and its thread |
+//! | `config`, `name`, `controls`, `faults`, `traffic` | Settings, and what tests can do to it |
 
 mod action;
+mod adopt;
 mod baton;
 mod calls;
 mod completions;
 mod config;
+mod controls;
 mod execute;
 mod exports;
+mod faults;
 mod group;
 mod inbox;
 mod jetty;
 mod messages;
+mod name;
 mod node;
+mod origin;
 mod outbox;
 mod paths;
 mod receive;
-mod reduce;
 mod rnr;
 mod send;
 mod serve;
 mod service;
 mod shm;
+mod strict;
+mod traffic;
 mod windows;
 mod wire;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU8;
 use std::sync::Arc;
 
 pub use config::{Config, Schedule};
+pub use controls::Controls;
+pub use faults::Fault;
+pub use traffic::Traffic;
 
 use self::node::Node;
 use self::service::Service;
 use crate::cq::Status;
 use crate::error::{Doing, Result};
 use crate::provider::{
-    DeviceInfo, Grant, GroupParts, GroupSpec, Mapping, Provider, QueueAddress, Registration,
-    SegmentDescriptor,
+    DeviceInfo, FabricId, Grant, GroupParts, GroupSpec, Mapping, Provider, QueueAddress,
+    Registration, SegmentDescriptor,
 };
 use crate::sqe::{Depth, Eid, Id, Key, Tpn};
 
@@ -61,6 +72,8 @@ enum Halt {
     Stalled,
     /// It waits for a receive at this peer, and is to be run again until it has waited too long.
     NoReceive(Tpn, Id),
+    /// A part of it has run, and the rest is to follow.
+    Torn,
     /// It has ended.
     Failed(Status),
 }
@@ -72,20 +85,28 @@ impl From<Status> for Halt {
     }
 }
 
-/// An opened software device.
+/// One port of an opened software device.
+#[derive(Clone)]
 pub(super) struct Soft {
     info: DeviceInfo,
     node: Arc<Node>,
-    _service: Service,
+    _service: Arc<Service>,
 }
 
 impl Soft {
-    pub(super) fn open(config: Config) -> Result<Self> {
+    pub(super) fn open(mut config: Config) -> Result<Self> {
+        config.faults.iter().try_for_each(|&(fault, _)| config.check_fault(fault))?;
+        config.draw_seed()?;
+        config.registered_only |= config.schedule == Schedule::Strict;
+        let name = match config.seed.filter(|_| config.schedule == Schedule::Strict) {
+            Some(seed) => format!("{},seed={seed}", config.schedule),
+            None => config.schedule.to_string(),
+        };
         // Within 32 bits, which is all that `write_atomic_add` carries.
         let eid = Eid(getrandom::u32().doing("draw an EID")?.into());
-        let node = Arc::new(Node::new(config)?);
+        let node = Arc::new(Node::new(config.clone())?);
         let info = DeviceInfo {
-            name: config.schedule.to_string(),
+            name,
             id: node.id,
             eid,
             limits: config.effective_limits(),
@@ -94,10 +115,25 @@ impl Soft {
             max_cq_depth: 1 << 20,
             max_receive_sges: const { NonZeroU8::new(RECEIVE_SGES as u8).unwrap() },
             takes_any_memory: !config.registered_only,
+            makes_ports: true,
+            fabric: fabric(),
         };
         tracing::debug!(name = info.name, %eid, "device opened");
-        Ok(Self { info, _service: Service::start(&node)?, node })
+        Ok(Self { info, _service: Arc::new(Service::start(&node)?), node })
     }
+
+    pub(super) fn controls(&self) -> Controls {
+        Controls(self.node.clone())
+    }
+}
+
+/// Software devices reach each other within one boot of one host, one network namespace and one user.
+fn fabric() -> FabricId {
+    let mut hasher = DefaultHasher::new();
+    std::fs::read("/proc/sys/kernel/random/boot_id").ok().hash(&mut hasher);
+    std::fs::read_link("/proc/self/ns/net").ok().hash(&mut hasher);
+    nix::unistd::geteuid().hash(&mut hasher);
+    FabricId(hasher.finish() | 1)
 }
 
 #[expect(unsafe_code, reason = "the trait's promises are about memory")]
@@ -115,6 +151,15 @@ unsafe impl Provider for Soft {
 
     unsafe fn register(&self, memory: Mapping, grant: Grant) -> Result<Box<dyn Registration>> {
         exports::register(&self.node, memory, grant)
+    }
+
+    unsafe fn adopt(&self, pages: Mapping, grant: Grant) -> Result<Box<dyn Registration>> {
+        // SAFETY: the caller's promise.
+        unsafe { exports::adopt(&self.node, pages, grant) }
+    }
+
+    fn open_port(&self, eid: Eid) -> Result<Arc<dyn Provider>> {
+        Ok(Arc::new(Self { info: DeviceInfo { eid, ..self.info.clone() }, ..self.clone() }))
     }
 
     fn invalidate(&self, key: Key) -> bool {

@@ -11,11 +11,13 @@ use parking_lot::{Mutex, RwLock};
 
 use super::Config;
 use super::exports::Exports;
+use super::faults::Faults;
 use super::group::Shared;
 use super::paths::Paths;
+use super::traffic::Routes;
 use crate::error::{Doing, Result};
 use crate::provider::DeviceId;
-use crate::sqe::Tpn;
+use crate::sqe::{Eid, Tpn};
 
 /// Why the device's thread was woken.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,8 @@ pub(super) struct Node {
     pub(super) config: Config,
     pub(super) exports: RwLock<Exports>,
     pub(super) paths: Mutex<Paths>,
+    pub(super) traffic: Mutex<Routes>,
+    pub(super) faults: Mutex<Faults>,
     pub(super) epoll: Epoll,
     pub(super) waker: EventFd,
     /// Groups that the thread is to start running.
@@ -83,11 +87,15 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(config: Config) -> Result<Self> {
+        let mut faults = Faults::default();
+        config.faults.iter().for_each(|&(fault, after)| faults.plan(fault, after));
         let node = Self {
             id: DeviceId(getrandom::u64().doing("draw a device id")?),
             config,
             exports: RwLock::default(),
             paths: Mutex::default(),
+            traffic: Mutex::default(),
+            faults: faults.into(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
                 .doing("create an epoll descriptor")?,
             waker: event_fd()?,
@@ -108,6 +116,14 @@ impl Node {
 
     pub(super) fn wake(&self) {
         raise(&self.waker);
+    }
+
+    /// Takes one of this device's ports down or up, for its own queues and for its peers'.
+    pub(super) fn set_port(&self, port: Eid, up: bool) -> Result<()> {
+        tracing::debug!(%port, up, "port changed");
+        self.exports.write().set_port(port, up)?;
+        self.paths.lock().disturb_all();
+        Ok(())
     }
 
     /// Asks the thread to run a group.

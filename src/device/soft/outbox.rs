@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use zerocopy::transmute;
 
 use super::Halt;
-use super::calls::Calls;
 use super::inbox::{Alarm, Channel, Inbox, Offer};
-use super::node::{Node, raise};
+use super::node::raise;
+use super::origin::Origin;
 use super::shm::{Generation, Shm};
+use super::traffic::Tally;
 use super::windows::Way;
 use super::wire::{Answer, Ask, Line, Parcel};
 use crate::cq::{Arrival, Entry, InlineData, Side, Status};
@@ -19,6 +20,7 @@ use crate::sqe::{Counter, Depth};
 
 pub(super) struct Outbox {
     pub(super) way: Way,
+    pub(super) tally: Arc<Tally>,
     inbox: Inbox,
     channel: Channel,
     number: u32,
@@ -33,16 +35,25 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub(super) fn open(way: Way, node: &Node, calls: &mut Calls) -> Result<Self, Halt> {
-        let device = node.paths.lock().to(way.tpn, way.eid)?.device;
-        let (parcel, _) = calls.call(node, device, Ask::Channel(way.key), [].as_slice().into())?;
-        let outbox = calls.take_line(device).and_then(|line| Self::map(way, parcel, line));
+    pub(super) fn open(way: Way, origin: &mut Origin) -> Result<Self, Halt> {
+        let device = origin.node.paths.lock().to(way.tpn, way.eid)?.device;
+        let (parcel, _) =
+            origin.calls.call(&origin.node, device, Ask::Channel(way.key), [].as_slice().into())?;
+        let outbox = origin
+            .calls
+            .take_line(device)
+            .and_then(|line| Self::map(way, parcel, line, origin.tally(way.eid)));
         let outbox = outbox.ok_or(Status::RemoteUnsupportedRequest)?;
-        node.paths.lock().to(way.tpn, way.eid)?.remember_inbox(&outbox.generation);
+        origin.node.paths.lock().to(way.tpn, way.eid)?.remember_inbox(&outbox.generation);
         Ok(outbox)
     }
 
-    fn map(way: Way, Parcel { head, fds, .. }: Parcel<Answer>, line: Line) -> Option<Self> {
+    fn map(
+        way: Way,
+        Parcel { head, fds, .. }: Parcel<Answer>,
+        line: Line,
+        tally: Arc<Tally>,
+    ) -> Option<Self> {
         let depth = Depth::new("inbox", head.len.try_into().ok()?, Depth::MAX_QUEUE).ok()?;
         let mut fds = fds.into_iter();
         let mut map = || {
@@ -53,6 +64,7 @@ impl Outbox {
         let (inbox, channel) = (Inbox::new(map()?, depth).ok()?, Channel::new(map()?, depth).ok()?);
         Some(Self {
             way,
+            tally,
             generation: Arc::new(inbox.shm.header.generation.clone()),
             checked_generation: u64::MAX,
             inbox,
@@ -65,15 +77,17 @@ impl Outbox {
         })
     }
 
-    /// Checks that the receiver is still there.
+    /// Checks that the receiver is still there, and within reach.
     #[inline]
-    pub(super) fn check(&mut self, node: &Node) -> Result<(), Status> {
-        if self.generation.get() != self.checked_generation {
-            let mut paths = node.paths.lock();
-            paths.to(self.way.tpn, self.way.eid)?;
-            self.checked_generation = Some(self.generation.get())
-                .filter(|&now| now != 0)
-                .ok_or(Status::RemoteAccessAbort)?;
+    pub(super) fn check(&mut self, origin: &Origin) -> Result<(), Status> {
+        let generation = self.generation.get();
+        if generation != self.checked_generation {
+            origin.node.paths.lock().to(self.way.tpn, self.way.eid)?;
+            if generation == 0 {
+                return Err(Status::RemoteAccessAbort);
+            }
+            origin.check_route(self.way.eid, &self.inbox.shm.header)?;
+            self.checked_generation = generation;
         }
         Ok(())
     }

@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::EpollFlags;
 
 use super::action::{Extent, opens};
-use super::calls::PATIENCE;
 use super::node::{Cause, Node};
 use super::shm::{Generation, Shm};
 use super::wire::{Answer, Ask, Line, Parcel, RawAsk};
@@ -18,6 +17,9 @@ use crate::cq::Status;
 use crate::error::{Doing, Error, Result};
 use crate::provider::{DeviceId, QueueAddress, Rights};
 use crate::sqe::{Eid, Id, Key, Token, Tpn};
+
+/// How long an import waits for a peer that is stopped or starved, before leaving it to first use.
+const IMPORT_PATIENCE: Duration = Duration::from_millis(500);
 
 /// A peer's segment.
 #[derive(Clone, Debug)]
@@ -95,6 +97,10 @@ impl Paths {
         self.by_tpn.get_mut(&tpn).filter(|path| path.ports.contains(&eid)).ok_or(Status::AckTimeout)
     }
 
+    pub(super) fn disturb_all(&self) {
+        self.by_tpn.values().for_each(Path::disturb);
+    }
+
     pub(super) fn bury(&mut self, tpn: Tpn) {
         if let Some(path) = self.by_tpn.remove(&tpn) {
             tracing::debug!(%tpn, device = %path.device, "peer gone");
@@ -143,7 +149,7 @@ pub(super) fn connect(
     Ok(tpn)
 }
 
-fn dial(device: DeviceId, eid: Eid) -> Result<Line> {
+pub(super) fn dial(device: DeviceId, eid: Eid) -> Result<Line> {
     Line::connect(device).or_else(|cause| match cause.raw_os_error() {
         Some(nix::libc::EMFILE | nix::libc::ENFILE) => Err(cause).doing("connect to a peer"),
         _ => Err(Error::Unreachable { eid, cause }),
@@ -157,7 +163,9 @@ pub(super) fn import(node: &Node, tpn: Tpn, key: Key) -> Result<()> {
         Some(path) if matches!(path.find(key), Ok(None)) => (path.device, path.ports[0]),
         _ => return Ok(()),
     };
-    let parcel = match dial(device, eid).map(|line| ask_and_wait(&line, Ask::Segment(key))) {
+    let parcel = match dial(device, eid)
+        .map(|line| ask_and_wait(&line, Ask::Segment(key), IMPORT_PATIENCE))
+    {
         Ok(Ok(parcel)) => parcel,
         Ok(Err(cause)) if cause.raw_os_error() == Some(nix::libc::EMFILE) => {
             return Err(cause).doing("receive a segment");
@@ -174,14 +182,18 @@ pub(super) fn import(node: &Node, tpn: Tpn, key: Key) -> Result<()> {
     Ok(())
 }
 
-fn ask_and_wait(line: &Line, ask: Ask) -> io::Result<Parcel<Answer>> {
+pub(super) fn ask_and_wait(
+    line: &Line,
+    ask: Ask,
+    patience: Duration,
+) -> io::Result<Parcel<Answer>> {
     line.send(&RawAsk::from(ask), &[], &[])?;
     let start = Instant::now();
     loop {
         if let Some(parcel) = line.receive(&mut [])? {
             return Ok(parcel);
         }
-        let left = PATIENCE.checked_sub(start.elapsed()).ok_or(io::ErrorKind::TimedOut)?;
+        let left = patience.checked_sub(start.elapsed()).ok_or(io::ErrorKind::TimedOut)?;
         let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
         // An interrupted wait is simply made again.
         let _ready = poll(&mut [PollFd::new(line.as_fd(), PollFlags::POLLIN)], timeout);

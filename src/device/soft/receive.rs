@@ -14,7 +14,7 @@ use super::RECEIVE_SGES;
 use super::completions::CqWriter;
 use super::inbox::{Alarm, Channel, Inbox, MAX_MESSAGE, Offer};
 use super::node::Node;
-use super::shm::ShmFile;
+use super::shm::{Header, ShmFile};
 use crate::cq::{Arrival, Entry, Side, Status};
 use crate::doorbell::RQ_INDEX_MASK;
 use crate::error::Result;
@@ -80,6 +80,10 @@ impl ReceiveUnit {
 
     pub(super) fn depth(&self) -> Depth {
         self.inbox.depth()
+    }
+
+    pub(super) fn header(&self) -> Header {
+        self.inbox.shm.header.clone()
     }
 
     pub(super) fn file(&self) -> &ShmFile {

@@ -89,6 +89,10 @@ impl Server {
             };
             let outcome = match head.parse().ok_or(io::ErrorKind::InvalidData)? {
                 Ask::Segment(key) => segment(&self.node, &caller.line, key),
+                Ask::Port { eid, up } => match self.node.set_port(eid, up) {
+                    Ok(()) => Ok(caller.line.send(&Answer::default(), &[], &[])),
+                    Err(_) => Err(Status::RemoteUnsupportedRequest),
+                },
                 Ask::Channel(key) => channel(&self.node, caller, key),
                 Ask::Access { len: wanted, action, .. }
                     if action.is_outbound() && len != wanted as usize =>

@@ -1,6 +1,7 @@
 //! The device's one thread. It answers peers, notices their deaths, and runs the queue groups that
 //! are lent to it. With none of that to do it sleeps in `epoll_wait`.
 
+use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::sync::{Arc, Weak};
@@ -8,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::Backoff;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{EpollEvent, EpollTimeout};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
@@ -22,8 +24,9 @@ use crate::error::{Doing, Result};
 const LINGER: Duration = Duration::from_micros(100);
 /// How long peers may go unheard while the engine is busy.
 const ATTENTION: Duration = Duration::from_micros(20);
-/// The milliseconds between tries of what has stalled and can wake nobody.
-const RETRY_MS: u8 = 1;
+/// The time between looks at what can wake nobody, which grows while nothing happens.
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(1);
 
 /// The running thread. Dropping this ends it.
 pub(super) struct Service {
@@ -71,20 +74,19 @@ struct Engine {
 impl Engine {
     fn run(mut self) {
         let linger =
-            if self.node.config.schedule == Schedule::Inline { Duration::ZERO } else { LINGER };
-        let (mut worked, mut listened) = (None::<Instant>, Instant::now());
+            if self.node.config.schedule == Schedule::Async { LINGER } else { Duration::ZERO };
+        let (mut worked, mut listened) = (Instant::now(), Instant::now());
         let backoff = Backoff::new();
         while !self.node.closing.load(Relaxed) {
             let moved = self.run_groups();
             let now = Instant::now();
             if moved {
-                worked = Some(now);
+                worked = now;
                 backoff.reset();
-            } else if worked.is_some_and(|worked| now - worked < linger) {
+            } else if now - worked < linger {
                 backoff.snooze();
             } else {
-                let timeout = self.prepare_to_sleep();
-                self.listen(timeout);
+                self.sleep(now - worked);
                 continue;
             }
             if now - listened > ATTENTION {
@@ -104,21 +106,31 @@ impl Engine {
         self.groups.iter().filter_map(Weak::upgrade).filter(|group| group.run_lent().0).count() > 0
     }
 
-    /// Stops watching doorbells, and keeps only the groups that have stalled.
-    fn prepare_to_sleep(&mut self) -> EpollTimeout {
+    /// Stops watching doorbells, and sleeps for as long as the groups that are not drained allow.
+    fn sleep(&mut self, idle: Duration) {
+        let mut worst = if self.server.is_behind { Turn::Stalled } else { Turn::Drained };
         self.groups.retain(|group| {
-            group.upgrade().is_some_and(|group| {
+            let turn = group.upgrade().map_or(Turn::Drained, |group| {
                 group.watched.store(false, Relaxed);
                 // Pairs with the fence in `Shared::summon`.
                 fence(SeqCst);
-                group.run_lent().1 == Turn::Stalled
-            })
+                group.run_lent().1
+            });
+            worst = worst.max(turn);
+            turn != Turn::Drained
         });
-        if self.groups.is_empty() && !self.server.is_behind {
-            EpollTimeout::NONE
-        } else {
-            RETRY_MS.into()
-        }
+        let nap = match worst {
+            Turn::Drained => return self.listen(EpollTimeout::NONE),
+            Turn::Polled | Turn::Stalled => (idle / 8).clamp(SHORTEST_NAP, LONGEST_NAP),
+            Turn::Delayed => SHORTEST_NAP,
+        };
+        // `epoll_wait` counts only milliseconds. A nap that is interrupted is merely shorter.
+        let _woken = ppoll(
+            &mut [PollFd::new(self.node.epoll.0.as_fd(), PollFlags::POLLIN)],
+            Some(nap.into()),
+            None,
+        );
+        self.listen(EpollTimeout::ZERO);
     }
 
     fn listen(&mut self, timeout: EpollTimeout) {

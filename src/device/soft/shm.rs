@@ -12,9 +12,11 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use memmap2::MmapOptions;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use zerocopy::IntoBytes;
 
-use crate::error::{Doing, Result};
-use crate::mapping::{Mapped, Mapping, page_size};
+use crate::error::{Doing, Error, Result};
+use crate::mapping::{Mapped, Mapping, SharedBytes, Source, page_size};
+use crate::sqe::Eid;
 
 /// A word that is 0 once its file is released, and changes whenever a cached way to the file must
 /// be checked again. So a WQE needs one comparison, and no reference count.
@@ -42,12 +44,53 @@ impl Generation {
     }
 }
 
+/// The ports of a file's owner that are down. Its generation advances after each change.
+#[derive(Clone, Debug)]
+pub(super) struct DownPorts(Mapping);
+
+impl DownPorts {
+    /// What fits in a header: the count, then the EIDs.
+    pub(super) const MAX: usize = 250;
+    const BYTES: usize = (1 + Self::MAX) * size_of::<Eid>();
+
+    pub(super) fn overflow() -> Error {
+        let max = Self::MAX as u64;
+        Error::BadSetting { what: "the number of ports that are down", value: max + 1, min: 0, max }
+    }
+
+    fn entry(&self, index: usize) -> Option<&SharedBytes> {
+        self.0.bytes().range(index * size_of::<Eid>(), size_of::<Eid>()).ok()
+    }
+
+    pub(super) fn contains(&self, eid: Eid) -> bool {
+        let mut entries = (0..).map_while(|index| Source::from(self.entry(index)?).load::<u128>());
+        let count = entries.next().unwrap_or(0);
+        entries.take(count as usize).any(|entry| entry == eid.0)
+    }
+
+    fn set(&self, ports: &[Eid]) {
+        let entries = std::iter::once(ports.len() as u128).chain(ports.iter().map(|eid| eid.0));
+        for (place, entry) in (0..).map_while(|index| self.entry(index)).zip(entries) {
+            place.copy_from(entry.as_bytes().into());
+        }
+    }
+}
+
 /// The first page of a shared file.
 #[derive(Clone, Debug)]
 pub(super) struct Header {
     pub(super) generation: Generation,
     /// For an inbox: whether its owner wants an event.
     pub(super) armed: Mapped<AtomicU64>,
+    pub(super) down: DownPorts,
+}
+
+impl Header {
+    /// Tells importers which of the owner's ports are down.
+    pub(super) fn announce(&self, down: &[Eid]) {
+        self.down.set(down);
+        self.generation.advance();
+    }
 }
 
 /// A shared file, mapped.
@@ -73,6 +116,10 @@ impl ShmFile {
         let shm = Shm::map(&file)?;
         shm.header.generation.0.store(1, SeqCst);
         Ok((Self(file), shm))
+    }
+
+    pub(super) fn reopen(&self) -> io::Result<File> {
+        self.0.try_clone()
     }
 
     /// Frees the pages, though importers may keep the file mapped for a while.
@@ -109,6 +156,7 @@ impl Shm {
         let header = Header {
             generation: Generation(Mapped::new(&whole, 0)?),
             armed: Mapped::new(&whole, 8)?,
+            down: DownPorts(whole.part(64, DownPorts::BYTES)?),
         };
         Ok(Self { header, data: whole.part(page_size(), whole.len().saturating_sub(page_size()))? })
     }

@@ -2,10 +2,12 @@
 //!
 //! Only the thread that runs the queue touches it, so a mapping is dropped only between WQEs.
 
+use std::sync::Arc;
+
 use super::Halt;
-use super::calls::Calls;
-use super::node::Node;
+use super::origin::Origin;
 use super::paths::Import;
+use super::traffic::Tally;
 use super::wire::Ask;
 use crate::cq::Status;
 use crate::provider::DeviceId;
@@ -42,6 +44,7 @@ pub(super) struct Window {
     generation: u64,
     pub(super) import: Import,
     pub(super) device: DeviceId,
+    pub(super) tally: Arc<Tally>,
 }
 
 impl Window {
@@ -67,32 +70,20 @@ impl Windows {
     }
 
     #[inline(always)]
-    pub(super) fn open(
-        &mut self,
-        way: Way,
-        node: &Node,
-        calls: &mut Calls,
-    ) -> Result<&Window, Halt> {
+    pub(super) fn open(&mut self, way: Way, origin: &mut Origin) -> Result<&Window, Halt> {
         let mut place = self.place(&way);
         if !matches!(self.0.get(place), Some(Some(window)) if window.way == way && window.is_current())
         {
-            place = self.miss(way.tpn, way.eid, way.key, node, calls)?;
+            place = self.miss(way.tpn, way.eid, way.key, origin)?;
         }
         self.0.get(place).and_then(Option::as_ref).ok_or(Halt::Stalled)
     }
 
     /// Takes the way in parts, so that the hit above need not build it in memory.
     #[cold]
-    fn miss(
-        &mut self,
-        tpn: Tpn,
-        eid: Eid,
-        key: Key,
-        node: &Node,
-        calls: &mut Calls,
-    ) -> Result<usize, Halt> {
+    fn miss(&mut self, tpn: Tpn, eid: Eid, key: Key, origin: &mut Origin) -> Result<usize, Halt> {
         let way = Way { tpn, eid, key };
-        let window = look_up(way, node, calls);
+        let window = look_up(way, origin);
         let is_rival = |held: &Window| held.is_current() && held.way.hash() != way.hash();
         while window.is_ok()
             && self.0.len() < MAX_WINDOWS
@@ -118,29 +109,32 @@ impl Windows {
 }
 
 /// Finds a segment among the device's imports, or else asks its owner for it.
-fn look_up(way: Way, node: &Node, calls: &mut Calls) -> Result<Window, Halt> {
-    // The generation is read under the lock that its path's end takes, so no end is missed.
-    let known = || {
-        let mut paths = node.paths.lock();
-        let path = paths.to(way.tpn, way.eid)?;
-        let window = path.find(way.key)?.map(|import| Window {
-            way,
-            generation: import.shm.header.generation.get(),
-            import: import.clone(),
-            device: path.device,
-        });
-        Ok::<_, Status>(window.filter(|window| window.generation != 0).ok_or(path.device))
-    };
-    let device = match known()? {
+fn look_up(way: Way, origin: &mut Origin) -> Result<Window, Halt> {
+    let device = match known(way, origin)? {
         Ok(window) => return Ok(window),
         Err(device) => device,
     };
-    let (parcel, _) = calls.call(node, device, Ask::Segment(way.key), [].as_slice().into())?;
+    let (parcel, _) =
+        origin.calls.call(&origin.node, device, Ask::Segment(way.key), [].as_slice().into())?;
     let import =
         Import::new(way.key, parcel.head, parcel.fds.into_iter().next()).map_err(|error| {
             tracing::error!(%error, "cannot map a peer's segment");
             Status::RemoteAccessAbort
         })?;
-    node.paths.lock().to(way.tpn, way.eid)?.remember(way.key.id, import);
-    known()?.map_err(|_| Status::RemoteAccessAbort.into())
+    origin.node.paths.lock().to(way.tpn, way.eid)?.remember(way.key.id, import);
+    known(way, origin)?.map_err(|_| Status::RemoteAccessAbort.into())
+}
+
+/// A window on a segment that is already mapped, or else the device to ask for it.
+fn known(way: Way, origin: &mut Origin) -> Result<Result<Window, DeviceId>, Status> {
+    let mut paths = origin.node.paths.lock();
+    let path = paths.to(way.tpn, way.eid)?;
+    let device = path.device;
+    // The generation is read under the lock that its path's end takes, so no end is missed.
+    let found =
+        path.find(way.key)?.map(|import| (import.shm.header.generation.get(), import.clone()));
+    drop(paths);
+    let Some((generation @ 1.., import)) = found else { return Ok(Err(device)) };
+    origin.check_route(way.eid, &import.shm.header)?;
+    Ok(Ok(Window { way, generation, import, device, tally: origin.tally(way.eid) }))
 }

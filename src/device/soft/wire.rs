@@ -18,7 +18,7 @@ use super::action::Action;
 use crate::cq::Status;
 use crate::provider::DeviceId;
 use crate::sqe::layout::KeyWord;
-use crate::sqe::{Element, Key, Operator, Reduce};
+use crate::sqe::{Eid, Element, Key, Operator, Reduce};
 
 /// The most data in one question or answer.
 pub(super) const MAX_DATA: usize = 64 << 10;
@@ -33,6 +33,8 @@ pub(super) enum Ask {
     Segment(Key),
     /// The inbox of a queue, a new channel to it, and its event descriptor if it has one.
     Channel(Key),
+    /// A port is to go down or come up.
+    Port { eid: Eid, up: bool },
     /// An access to memory that is registered in place. A source follows as data.
     Access { key: Key, addr: u64, len: u32, action: Action },
 }
@@ -52,6 +54,7 @@ impl From<Ask> for RawAsk {
         let (kind, key, addr, len, operands) = match ask {
             Ask::Segment(key) => (1, key, 0, 0, [0; 2]),
             Ask::Channel(key) => (2, key, 0, 0, [0; 2]),
+            Ask::Port { eid, up } => (8, Key::default(), 0, 0, [eid.0, up.into()]),
             Ask::Access { key, addr, len, action } => {
                 let (kind, operands) = match action {
                     Action::Write => (3, [0; 2]),
@@ -73,6 +76,7 @@ impl RawAsk {
         let action = match self.kind {
             1 => return Some(Ask::Segment(key)),
             2 => return Some(Ask::Channel(key)),
+            8 => return Some(Ask::Port { eid: Eid(first), up: second != 0 }),
             3 => Action::Write,
             4 => Action::Read,
             5 => Action::Reduce(Reduce {

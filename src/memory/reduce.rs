@@ -38,7 +38,7 @@ cells!(AtomicU8: u8, AtomicU16: u16, AtomicU32: u32, AtomicU64: u64);
 
 /// Combines `source` into `destination`, which are equally long.
 #[inline(never)]
-pub(super) fn reduce(
+pub(crate) fn reduce(
     destination: &SharedBytes,
     source: Source<'_>,
     how: Reduce,

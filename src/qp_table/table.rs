@@ -1,0 +1,162 @@
+//! A table of queue pairs, each made on first use.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{DefaultRouting, Directory, Kind, Route, Routing, TableError};
+use crate::memory::{Peer, QueueAddress, RemoteSegment};
+use crate::queue::{QueueConfig, QueuePair};
+use crate::{Device, Error};
+
+const MAX_QP_NUM: u64 = 64;
+/// The most entries: an index of 1 GiB, of which only the pages in use cost memory.
+const MAX_ENTRIES: u64 = 1 << 28;
+
+/// The settings of a table.
+#[derive(Clone, Copy, Debug)]
+pub struct TableConfig {
+    /// The queue pairs in each slot: 1 to 64. Default 1.
+    pub qp_num: usize,
+    /// Their settings. By default they receive nothing.
+    pub queue: QueueConfig,
+}
+
+impl Default for TableConfig {
+    fn default() -> Self {
+        Self { qp_num: 1, queue: QueueConfig { receive_depth: 0, ..QueueConfig::default() } }
+    }
+}
+
+impl TableConfig {
+    /// Checks the settings now, which would otherwise wait for a queue's first use.
+    pub(crate) fn check(&self, device: &Device) -> crate::Result<()> {
+        Error::check_setting("qp_num", self.qp_num as u64, 1, MAX_QP_NUM)?;
+        self.queue.depths(device.info()).map(drop)
+    }
+}
+
+/// One entry of a table: a queue pair, and its way to a PE.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Link<S = ()> {
+    /// The queue pair, on the port by which the route leaves.
+    pub pair: QueuePair,
+    /// The PE, at the port by which the route enters.
+    pub peer: Peer,
+    /// The PE's heap, over this route.
+    pub heap: RemoteSegment,
+    /// The route, with no relay if it is direct.
+    pub route: Route,
+    /// For the table's owner.
+    pub state: S,
+}
+
+/// One thread's queue pairs to the other ranks. `S` is kept with each.
+pub struct QpTable<R = DefaultRouting, S = ()> {
+    /// For each entry, its place in `links` plus one, or 0.
+    index: Vec<u32>,
+    links: Vec<Link<S>>,
+    me: usize,
+    size: usize,
+    config: TableConfig,
+    directory: Arc<Directory>,
+    routing: PhantomData<R>,
+}
+
+impl<R: Routing, S: Default> QpTable<R, S> {
+    /// A table with no queue pairs yet.
+    pub fn new(directory: Arc<Directory>, config: TableConfig) -> Result<Self, TableError> {
+        let (me, size) = (directory.me(), directory.endpoints().len());
+        config.check(directory.device())?;
+        let entries = R::KIND.slots(size) * config.qp_num;
+        Error::check_setting("the number of slots times qp_num", entries as u64, 1, MAX_ENTRIES)?;
+        Ok(Self {
+            index: vec![0; entries],
+            links: Vec::new(),
+            me,
+            size,
+            config,
+            directory,
+            routing: PhantomData,
+        })
+    }
+
+    /// The job that the table reaches.
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.directory
+    }
+
+    /// The table's settings.
+    pub fn config(&self) -> &TableConfig {
+        &self.config
+    }
+
+    /// Where `route` is in the table: `slot * qp_num + qp`.
+    #[inline(always)]
+    pub fn entry(&self, route: Route) -> Result<usize, TableError> {
+        route.entry(R::KIND, self.me, self.size, self.config.qp_num)
+    }
+
+    /// Every route to `pe`, the plain one first. There is none to this rank.
+    pub fn routes(&self, pe: usize) -> impl Iterator<Item = Route> + use<R, S> {
+        let (me, qp_num) = (self.me, if pe == self.me { 0 } else { self.config.qp_num });
+        let relays = 0..if R::KIND == Kind::Relay { self.size } else { 0 };
+        let relayed = relays
+            .filter(move |&relay| relay != me && relay != pe)
+            .map(move |relay| Route::to(pe).via(relay));
+        let slots = std::iter::once(Route::to(pe)).chain(relayed);
+        (0..qp_num).flat_map(move |qp| slots.clone().map(move |route| route.qp(qp)))
+    }
+
+    /// The link of a route, which is made now if this is its first use.
+    #[inline(always)]
+    pub fn link(&mut self, route: impl Into<Route>) -> Result<&mut Link<S>, TableError> {
+        let place = self.place(route.into())?;
+        Ok(&mut self.links[place])
+    }
+
+    /// Makes every queue pair now.
+    pub fn connect_all(&mut self) -> Result<(), TableError> {
+        (0..self.size)
+            .try_for_each(|pe| self.routes(pe).try_for_each(|route| self.place(route).map(drop)))
+    }
+
+    /// The links made so far, in the order in which they were made.
+    #[inline(always)]
+    pub fn links(&mut self) -> &mut [Link<S>] {
+        &mut self.links
+    }
+
+    /// Where in [`Self::links`] a route's link is.
+    #[inline(always)]
+    pub(crate) fn place(&mut self, route: Route) -> Result<usize, TableError> {
+        let entry = self.entry(route)?;
+        let place = (self.index[entry] as usize).wrapping_sub(1);
+        if place < self.links.len() {
+            Ok(place)
+        } else {
+            self.connect(entry, route.pe, route.relay, route.qp)
+        }
+    }
+
+    /// Takes the route in parts, so that a hit need not build it in memory.
+    #[cold]
+    fn connect(
+        &mut self,
+        entry: usize,
+        pe: usize,
+        relay: Option<usize>,
+        qp: usize,
+    ) -> Result<usize, TableError> {
+        let (from, to) = self.directory.ports(Route { pe, relay, qp })?;
+        let endpoint = self.directory.endpoints()[pe];
+        let port = self.directory.device().port(from)?;
+        let peer = port.connect(&QueueAddress { eid: to, ..endpoint.address })?;
+        let (heap, pair) =
+            (peer.import(&endpoint.heap)?, port.polled_queue_pair(&self.config.queue)?);
+        let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
+        self.links.push(Link { pair, peer, heap, route, state: S::default() });
+        self.index[entry] = self.links.len() as u32;
+        Ok(self.links.len() - 1)
+    }
+}

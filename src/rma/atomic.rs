@@ -1,0 +1,173 @@
+//! Atomics by PE: blocking, in flight with a result, or with none.
+#![allow(unsafe_code)]
+
+use super::amo::{RawAmo, from_bits};
+use super::lane::{Open, Remote};
+use super::pending::{Retry, Ticket};
+use super::{Amo, AtomicValue, Context, Pending, Result, Sym};
+use crate::qp_table::{Route, Routing};
+use crate::sqe::{Op, Operator, Payload, Reduce, Request};
+
+impl Open<'_> {
+    /// Posts the next WQE of an atomic, for which there is room. A loop needs a ticket.
+    #[inline(always)]
+    pub(super) fn attempt(&mut self, ticket: Option<Ticket>, retry: Retry) -> Result<()> {
+        let Retry { amo, word, guess } = retry;
+        let attempt = amo.attempt(word.addr, guess, self.link.pair.limits());
+        let cell = [self.books.ledger.cell(ticket, amo.width)];
+        let request =
+            Request::new(attempt.op, word.target, Payload::Sges(&cell)).with_flags(self.flags);
+        // SAFETY: the cells are registered, and outlive the queues.
+        unsafe { self.post(ticket, request) }?;
+        if let Some(ticket) = ticket {
+            let entry = self.books.ledger.entry(ticket);
+            (entry.flying, entry.retry) = (Some(self.place), attempt.guess.and(Some(retry)));
+            let loops = usize::from(attempt.guess.is_some());
+            (self.link.state.looping, self.books.looping) =
+                (self.link.state.looping + loops, self.books.looping + loops);
+        }
+        Ok(())
+    }
+
+    /// Starts an atomic with a ticket of its own.
+    fn start(&mut self, amo: RawAmo, word: Remote, is_wanted: bool) -> Result<Ticket> {
+        let ticket = self.books.ledger.issue(is_wanted)?;
+        self.attempt(Some(ticket), Retry { amo, word, guess: 0 })
+            .inspect_err(|_| drop(self.books.ledger.close(ticket)))?;
+        if self.link.state.looping > 0 {
+            // A loop moves only when it is looked at.
+            self.reap()?;
+        }
+        Ok(ticket)
+    }
+
+    /// Starts an atomic whose old value nobody wants.
+    #[inline(always)]
+    pub(super) fn update(&mut self, amo: RawAmo, word: Remote) -> Result<()> {
+        let limits = self.link.pair.limits();
+        if let Some((value, element)) = amo.as_write(limits) {
+            let bytes = value.to_le_bytes();
+            let write = Request::new(
+                Op::Write { addr: word.addr },
+                word.target,
+                Payload::Inline(&bytes[..amo.width]),
+            );
+            let reduce = element.map(|element| Reduce { element, operator: Operator::Add });
+            // SAFETY: an inline request names no memory.
+            unsafe { self.post(None, Request { flags: self.flags, reduce, ..write }) }
+        } else if amo.attempt(word.addr, 0, limits).guess.is_none() {
+            self.attempt(None, Retry { amo, word, guess: 0 })
+        } else {
+            self.start(amo, word, false).map(drop)
+        }
+    }
+
+    /// Runs an atomic, and returns the old value.
+    #[inline(always)]
+    fn fetch(&mut self, amo: RawAmo, word: Remote) -> Result<u64> {
+        let mut guess = 0;
+        loop {
+            let pair = &mut self.link.pair;
+            let attempt = amo.attempt(word.addr, guess, pair.limits());
+            let request =
+                Request::new(attempt.op, word.target, Payload::Sges(&[])).with_flags(self.flags);
+            let outcome = if amo.width == 4 {
+                pair.fetch::<u32>(request).map(u64::from)
+            } else {
+                pair.fetch(request)
+            };
+            let old = self.after(outcome)?;
+            if attempt.guess.is_none_or(|guess| guess == old) {
+                return Ok(old);
+            }
+            guess = old;
+        }
+    }
+}
+
+/// # Atomics
+///
+/// Each acts on the first element of `word`. What the device lacks becomes a loop of compare and
+/// swap, which the context drives whenever it is called, and finishes by the next `quiet`.
+impl<R: Routing> Context<R> {
+    /// Runs an atomic, and returns the word's old value.
+    #[inline(always)]
+    pub fn fetch<T: AtomicValue>(
+        &mut self,
+        word: Sym<T>,
+        amo: Amo<T>,
+        on: impl Into<Route>,
+    ) -> Result<T> {
+        let (word, amo, route) = (word.at(0)?.span(), RawAmo::from(amo), on.into());
+        if self.is_local(route)? {
+            return amo.run_locally(self.own(word)?).map(from_bits);
+        }
+        let mut lane = self.open(route)?;
+        let word = lane.remote(word)?;
+        lane.fetch(amo, word).map(from_bits)
+    }
+
+    /// Starts an atomic whose old value is not wanted. It is complete after `quiet`.
+    #[inline(always)]
+    pub fn update<T: AtomicValue>(
+        &mut self,
+        word: Sym<T>,
+        amo: Amo<T>,
+        on: impl Into<Route>,
+    ) -> Result<()> {
+        let (word, amo, route) = (word.at(0)?.span(), RawAmo::from(amo), on.into());
+        if self.is_local(route)? {
+            return amo.run_locally(self.own(word)?).map(drop);
+        }
+        let mut lane = self.open(route)?;
+        let word = lane.remote(word)?;
+        lane.update(amo, word)
+    }
+
+    /// Starts an atomic, whose old value [`Self::claim`] returns. Any number may be in flight.
+    #[inline]
+    pub fn fetch_nbi<T: AtomicValue>(
+        &mut self,
+        word: Sym<T>,
+        amo: Amo<T>,
+        on: impl Into<Route>,
+    ) -> Result<Pending<T>> {
+        let (word, amo, route) = (word.at(0)?.span(), RawAmo::from(amo), on.into());
+        let ticket = if self.is_local(route)? {
+            let ticket = self.books.ledger.issue(true)?;
+            let done = self
+                .own(word)
+                .and_then(|word| self.books.ledger.set_old_value(ticket, amo.run_locally(word)?));
+            done.inspect_err(|_| drop(self.books.ledger.close(ticket)))?;
+            ticket
+        } else {
+            let mut lane = self.open(route)?;
+            let word = lane.remote(word)?;
+            lane.start(amo, word, true)?
+        };
+        Ok(self.books.ledger.pending(ticket))
+    }
+
+    /// [`Self::fetch`] of [`Amo::Add`].
+    #[inline(always)]
+    pub fn fetch_add<T: AtomicValue>(
+        &mut self,
+        word: Sym<T>,
+        value: T,
+        on: impl Into<Route>,
+    ) -> Result<T> {
+        self.fetch(word, Amo::Add(value), on)
+    }
+
+    /// [`Self::fetch`] of [`Amo::CompareSwap`].
+    #[inline(always)]
+    pub fn compare_swap<T: AtomicValue>(
+        &mut self,
+        word: Sym<T>,
+        expected: T,
+        value: T,
+        on: impl Into<Route>,
+    ) -> Result<T> {
+        self.fetch(word, Amo::CompareSwap { expected, value }, on)
+    }
+}

@@ -1,0 +1,105 @@
+//! A dissemination barrier made of writes alone, since some chips have no atomics.
+//!
+//! In round `k` each rank writes to the rank `2^k` ahead and waits for the one `2^k` behind. A flag
+//! holds the barrier's number and the sender's verdict so far, so every rank also learns whether all
+//! came for the same reason. A rank can be only one barrier ahead, so each round has two flags.
+#![allow(unsafe_code)]
+
+use std::hash::{BuildHasher, Hash};
+
+use super::liveness::Awaited;
+use super::sym::Span;
+use super::{Context, Error, Result, Sym};
+use crate::qp_table::Routing;
+use crate::sqe::{Flags, Payload, Request};
+
+/// The distance between the flags of two rounds, which keeps them off each other's cache lines.
+const ROUND_BYTES: usize = 128;
+
+/// Why a rank is in a barrier; or, merged, how the ranks' reasons compare.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Verdict(u32);
+
+impl Verdict {
+    pub(super) const PLAIN: Self = Self(0);
+    const DIVERGED: Self = Self(u32::MAX - 3);
+    pub(super) const LEAVING: Self = Self(u32::MAX - 2);
+    const DESERTED: Self = Self(u32::MAX - 1);
+    pub(super) const FAILED: Self = Self(u32::MAX);
+
+    /// A digest of a collective call's arguments.
+    pub(super) fn of(call: impl Hash) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one(call) as u32 >> 1 | 1)
+    }
+
+    #[inline(always)]
+    fn merge(self, other: Self) -> Self {
+        match self.max(other) {
+            _ if self == other => self,
+            Self::LEAVING => Self::DESERTED,
+            worst => worst.max(Self::DIVERGED),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn check(self) -> Result<()> {
+        match self {
+            Self::DIVERGED => Err(Error::Diverged),
+            Self::DESERTED => Err(Error::Deserted { who: "another rank has".into() }),
+            Self::FAILED => Err(Error::FailedElsewhere),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<R: Routing> Context<R> {
+    /// Barrier number `epoch`, from 1. Returns the merged verdict of all ranks.
+    #[inline(always)]
+    pub(super) fn disseminate(&mut self, epoch: u32, mut verdict: Verdict) -> Result<Verdict> {
+        let (me, size, is_last) = (self.me, self.size(), verdict == Verdict::LEAVING);
+        let mut offset = epoch as usize % 2 * size_of::<u64>();
+        let mut distance = 1;
+        while distance < size {
+            let flag = Span { segment: 0, offset, len: size_of::<u64>() };
+            let ahead = if me + distance < size { me + distance } else { me + distance - size };
+            self.raise(flag, u64::from(epoch) << 32 | u64::from(verdict.0), ahead)?;
+
+            let awaited = if is_last {
+                Awaited::Farewell((me + size - distance) % size)
+            } else {
+                Awaited::Everyone
+            };
+            let flag = Sym::from_span(flag).cast::<u64>()?;
+            let seen = self.wait_on(awaited, |heap| {
+                Ok(Some(heap.view(flag)?.get(0)?).filter(|word| word >> 32 == epoch.into()))
+            })?;
+            verdict = verdict.merge(Verdict(seen as u32));
+            (distance, offset) = (2 * distance, offset + ROUND_BYTES);
+        }
+        Ok(verdict)
+    }
+
+    /// Writes a flag without making its queue active: the next `quiet` need not wait for it, since
+    /// the peer's leaving the barrier shows that it arrived.
+    #[inline(always)]
+    fn raise(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
+        let place = self.table.place(pe.into())?;
+        let mut lane = self.lane(place);
+        lane.check()?;
+        lane.make_room()?;
+        let (far, bytes) = (lane.remote(flag)?, value.to_le_bytes());
+        if usize::from(lane.link.pair.limits().max_inline) < bytes.len() {
+            return Ok(lane.link.pair.put(&bytes, lane.link.heap.at(flag.offset))?);
+        }
+        let request = Request::write(far.target, far.addr, Payload::Inline(&bytes));
+        // SAFETY: an inline request names no memory.
+        unsafe { lane.post(None, request.with_flags(Flags::RELAXED.unsignalled())) }?;
+        lane.link.pair.ring_held();
+        Ok(())
+    }
+
+    /// Waits for the flags too, so that the queues can be destroyed.
+    pub(super) fn deliver_flags(&mut self) -> Result<()> {
+        (0..self.table.links().len()).try_for_each(|place| self.lane(place).complete())
+    }
+}

@@ -1,0 +1,208 @@
+//! A thread's own queues to the other ranks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lane::{Books, Lane, Mode, Open};
+use super::liveness::Prober;
+use super::sym::Span;
+use super::{Error, Heap, Result};
+use crate::Device;
+use crate::qp_table::{DefaultRouting, Directory, QpTable, Route, Routing, TableConfig};
+use crate::sqe::{Flags, MAX_BLOCKS};
+
+/// The free blocks that an operation starts with: enough for its first WQE.
+const ROOM: u32 = MAX_BLOCKS as u32;
+
+/// What the contexts of one rank share.
+pub(super) struct World {
+    pub(super) heap: Heap,
+    pub(super) directory: Arc<Directory>,
+    pub(super) prober: Prober,
+    pub(super) table: TableConfig,
+    /// Whether ranks outnumber cores, so that spinning would only delay the awaited peer.
+    pub(super) is_crowded: bool,
+}
+
+/// A set of queues to the other ranks, with its own order and its own completion.
+///
+/// Each thread uses its own, and so takes no lock. Dropping one waits for its operations.
+pub struct Context<R: Routing = DefaultRouting> {
+    /// Declared first, so that the device stops before the memory that it uses is freed.
+    pub(super) table: QpTable<R, Lane>,
+    pub(super) books: Books,
+    pub(super) me: usize,
+    pub(super) timeout: Option<Duration>,
+    pub(super) world: Arc<World>,
+}
+
+impl<R: Routing> Context<R> {
+    pub(super) fn new(world: Arc<World>, timeout: Option<Duration>) -> Result<Self> {
+        let table = QpTable::new(world.directory.clone(), world.table)?;
+        let books = Books::new(world.directory.device())?;
+        Ok(Self { table, books, me: world.directory.me(), timeout, world })
+    }
+
+    /// Another context of this rank, with queues of its own.
+    pub fn context(&self) -> Result<Self> {
+        Self::new(self.world.clone(), self.timeout)
+    }
+
+    /// This rank's number, which is its PE.
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.me
+    }
+
+    /// The number of ranks.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.world.directory.endpoints().len()
+    }
+
+    /// This rank's own symmetric memory.
+    #[inline(always)]
+    pub fn heap(&self) -> &Heap {
+        &self.world.heap
+    }
+
+    /// The device, for making buffers.
+    pub fn device(&self) -> &Device {
+        self.world.directory.device()
+    }
+
+    /// The job's endpoints and ports.
+    pub fn directory(&self) -> &Arc<Directory> {
+        &self.world.directory
+    }
+
+    /// Every route to `pe`, the plain one first.
+    pub fn routes(&self, pe: usize) -> Vec<Route> {
+        if pe == self.me { vec![Route::to(pe)] } else { self.table.routes(pe).collect() }
+    }
+
+    /// Makes every queue pair now, instead of on first use.
+    pub fn connect_all(&mut self) -> Result<()> {
+        Ok(self.table.connect_all()?)
+    }
+
+    /// Sets how long a wait for other ranks may last. With `None` it lasts while they do.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
+    }
+
+    /// Cuts or mends the link between two ranks of a software device. Any rank may call this.
+    pub fn set_link(&self, a: usize, b: usize, up: bool) -> Result<()> {
+        let directory = &self.world.directory;
+        let what = format!("{} is not a software device", self.device().info().name);
+        let controls =
+            self.device().controls().ok_or(Error::Misuse { what, cure: "pull the cable" })?;
+        for (near, far) in [(a, b), (b, a)] {
+            let port = directory.port(near, far)?;
+            controls.set_port(directory.endpoints()[near].address.device, port, up)?;
+        }
+        Ok(())
+    }
+
+    /// Runs `f`, and rings one doorbell for each queue that it posted to.
+    ///
+    /// A call within it that has to wait rings earlier.
+    #[inline(always)]
+    pub fn batch<T>(&mut self, f: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.hold(true);
+        let result = f(self);
+        self.hold(outer);
+        result
+    }
+
+    /// Starts or ends a batch that is not a closure. Returns whether one was open.
+    #[inline(always)]
+    pub fn hold(&mut self, held: bool) -> bool {
+        let was_held = std::mem::replace(&mut self.books.is_holding, held);
+        if !held {
+            self.ring_all();
+        }
+        was_held
+    }
+
+    #[inline]
+    pub(super) fn ring_all(&mut self) {
+        while let Some(place) = self.books.held.pop() {
+            let link = &mut self.table.links()[place];
+            link.state.is_held = false;
+            link.pair.ring_held();
+        }
+    }
+
+    /// Whether `route` leads to this rank, which is reached without the device.
+    #[inline(always)]
+    pub(super) fn is_local(&self, route: Route) -> Result<bool> {
+        if route.pe != self.me {
+            return Ok(false);
+        }
+        self.table.entry(route)?;
+        Ok(true)
+    }
+
+    /// The queue of a route, with room for a WQE and the flags that it must have.
+    #[inline(always)]
+    pub(super) fn open(&mut self, route: Route) -> Result<Open<'_>> {
+        let place = self.table.place(route)?;
+        let link = &mut self.table.links()[place];
+        let flags = match link.state.mode {
+            Mode::Streaming if link.pair.free_blocks() >= ROOM => Flags::RELAXED.unsignalled(),
+            Mode::Idle if self.books.fenced.is_empty() && link.pair.free_blocks() >= ROOM => {
+                self.books.activate(place, &mut link.state)
+            }
+            _ => self.prepare(place)?,
+        };
+        Ok(self.reopen(place, flags))
+    }
+
+    #[inline(always)]
+    pub(super) fn reopen(&mut self, place: usize, flags: Flags) -> Open<'_> {
+        Open {
+            link: &mut self.table.links()[place],
+            place,
+            flags,
+            books: &mut self.books,
+            heap: &self.world.heap,
+        }
+    }
+
+    /// The rare reasons why a queue cannot simply take a relaxed WQE.
+    #[cold]
+    fn prepare(&mut self, place: usize) -> Result<Flags> {
+        let link = &mut self.table.links()[place];
+        if link.state.mode == Mode::Idle
+            && let Some(&other) = self.books.fenced.get(&link.route.pe)
+        {
+            // Two queues have no order, so what was fenced on the other must end first.
+            self.lane(other).complete()?;
+            self.lane(other).check()?;
+        }
+        self.lane(place).admit()
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(&mut self, place: usize) -> Open<'_> {
+        self.reopen(place, Flags::RELAXED)
+    }
+
+    /// This rank's own bytes of a span.
+    #[inline(always)]
+    pub(super) fn own(&self, span: Span) -> Result<&crate::SharedBytes> {
+        self.world.heap.bytes(span)
+    }
+}
+
+impl<R: Routing> Drop for Context<R> {
+    fn drop(&mut self) {
+        if !std::thread::panicking()
+            && !self.world.prober.is_forked()
+            && let Err(error) = self.quiet()
+        {
+            tracing::error!(%error, "a context was dropped with a failed operation");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The local side of a transfer.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use super::sym::Span;
+use super::{Heap, Plain, Result, Sym};
+use crate::mapping::{SharedBytes, Source};
+use crate::queue::Borrowed;
+
+/// The local side of a non-blocking transfer, which stays in use until `quiet`. It converts from a
+/// [`Sym`], meaning this rank's copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Local<T> {
+    pub(super) place: Place,
+    element: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Place {
+    Symmetric(Span),
+    Anywhere(*mut [u8]),
+}
+
+impl<T> From<Sym<T>> for Local<T> {
+    #[inline(always)]
+    fn from(array: Sym<T>) -> Self {
+        Self { place: Place::Symmetric(array.span()), element: PhantomData }
+    }
+}
+
+impl<T: Plain> Local<T> {
+    /// Any memory. Where the device cannot use it as it is, the transfer blocks instead.
+    ///
+    /// # Safety
+    ///
+    /// From each transfer that is given this until a `quiet` of its context has returned without a
+    /// time-out, or the context has been dropped, the memory must stay valid. A source must be
+    /// under no `&mut`, and a destination writable and under no reference at all.
+    #[inline(always)]
+    pub unsafe fn borrowed(values: *const [T]) -> Self {
+        let bytes = std::ptr::slice_from_raw_parts_mut(
+            values.cast::<u8>().cast_mut(),
+            values.len() * size_of::<T>(),
+        );
+        Self { place: Place::Anywhere(bytes), element: PhantomData }
+    }
+}
+
+impl Place {
+    #[inline(always)]
+    pub(super) fn len(self) -> usize {
+        match self {
+            Self::Symmetric(span) => span.len,
+            Self::Anywhere(bytes) => bytes.len(),
+        }
+    }
+
+    pub(super) fn part(self, offset: usize, len: usize) -> Self {
+        match self {
+            Self::Symmetric(span) => {
+                Self::Symmetric(Span { offset: span.offset + offset, len, ..span })
+            }
+            Self::Anywhere(bytes) => Self::Anywhere(std::ptr::slice_from_raw_parts_mut(
+                bytes.cast::<u8>().wrapping_add(offset),
+                len,
+            )),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Put,
+    Get,
+}
+
+/// Local memory, and for how long the device may have it.
+#[derive(Clone, Copy)]
+pub(super) enum Near<'a> {
+    /// Until the call returns.
+    Call(Borrowed<'a>),
+    /// Until `quiet`.
+    Quiet(Place, Direction),
+    /// A buffer that the ledger holds until its ticket is redeemed.
+    Buffer(*mut [u8], Direction),
+}
+
+impl<'a> Near<'a> {
+    #[inline(always)]
+    pub(super) fn len(self) -> usize {
+        match self {
+            Self::Call(memory) => memory.bytes().len(),
+            Self::Quiet(place, _) => place.len(),
+            Self::Buffer(bytes, _) => bytes.len(),
+        }
+    }
+
+    /// The memory, and whether a device can be left with it after the call.
+    #[inline(always)]
+    pub(super) fn resolve(
+        self,
+        heap: &'a Heap,
+        takes_any_memory: bool,
+    ) -> Result<(Borrowed<'a>, bool)> {
+        let (bytes, direction, can_stay) = match self {
+            Self::Call(memory) => return Ok((memory, false)),
+            Self::Quiet(Place::Symmetric(span), direction) => {
+                (heap.bytes(span)?.as_ptr(), direction, true)
+            }
+            Self::Quiet(Place::Anywhere(bytes), direction) => {
+                (bytes, direction, takes_any_memory || heap.locate(bytes).is_some())
+            }
+            Self::Buffer(bytes, direction) => (bytes, direction, true),
+        };
+        // SAFETY: the memory is the heap's, or a buffer that the ledger holds, or the caller of
+        // `Local::borrowed` vouched for it. An empty range may have any address, and gets a good one.
+        let memory = unsafe {
+            let start = if bytes.is_empty() {
+                std::ptr::dangling_mut::<u128>().cast()
+            } else {
+                bytes.cast::<u8>()
+            };
+            match direction {
+                Direction::Put => Borrowed::Source(Source::from_raw(start, bytes.len())),
+                Direction::Get => Borrowed::Destination(SharedBytes::from_raw(start, bytes.len())),
+            }
+        };
+        Ok((memory, can_stay))
+    }
+}

@@ -1,0 +1,101 @@
+//! Fence and quiet. Their cost follows the queues with work outstanding, not the size of the job.
+
+use std::sync::atomic::{self, Ordering};
+
+use super::lane::Mode;
+use super::{Context, Error, Result};
+use crate::qp_table::{Kind, Routing};
+
+impl<R: Routing> Context<R> {
+    /// Orders this context's earlier operations on each PE before its later ones on that PE.
+    ///
+    /// It waits only where the device cannot keep that order: for all but one of several queues to
+    /// a PE, and for an atomic that is a loop of WQEs.
+    #[inline]
+    pub fn fence(&mut self) -> Result<()> {
+        // For operations on this rank, which the CPU does.
+        atomic::fence(Ordering::Release);
+        let has_choice = R::KIND == Kind::Relay || self.table.config().qp_num > 1;
+        let mut index = self.books.active.len();
+        while let Some(earlier) = index.checked_sub(1) {
+            index = earlier;
+            let place = self.books.active[index];
+            let pe = self.table.links()[place].route.pe;
+            let is_extra = has_choice && *self.books.fenced.entry(pe).or_insert(place) != place;
+            let mut lane = self.lane(place);
+            if is_extra || lane.link.state.looping > 0 {
+                lane.complete()?;
+            }
+            lane.check()?;
+            let state = &mut lane.link.state;
+            state.fences = state.fences.wrapping_add(1);
+            state.mode = if is_extra { Mode::Idle } else { Mode::Fenced(state.fences) };
+            if is_extra {
+                self.books.active.swap_remove(index);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until all of this context's operations are complete and visible at their targets.
+    ///
+    /// Returns the first failure since the last quiet. Operations that followed a failed one on its
+    /// route were dropped; the route takes new ones once this has returned.
+    #[inline(always)]
+    pub fn quiet(&mut self) -> Result<()> {
+        self.quiet_where(|_| true)
+    }
+
+    /// [`Self::quiet`] for the operations on one PE.
+    #[inline(always)]
+    pub fn quiet_pe(&mut self, pe: usize) -> Result<()> {
+        self.table.entry(pe.into())?;
+        self.quiet_where(|other| other == pe)
+    }
+
+    #[inline(always)]
+    fn quiet_where(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
+        if self.books.active.len() > 1 {
+            self.close_tails(&wanted);
+        }
+        let mut index = self.books.active.len();
+        while let Some(earlier) = index.checked_sub(1) {
+            index = earlier;
+            let place = self.books.active[index];
+            let mut lane = self.lane(place);
+            if wanted(lane.link.route.pe) {
+                lane.complete()?;
+                if let Mode::Failed(_) = lane.link.state.mode {
+                    lane.recover()?;
+                }
+                lane.link.state.mode = Mode::Idle;
+                let pe = lane.link.route.pe;
+                if !self.books.fenced.is_empty() {
+                    self.books.fenced.remove(&pe);
+                }
+                self.books.active.swap_remove(index);
+            }
+        }
+        if std::mem::take(&mut self.books.wrote_locally) {
+            atomic::fence(Ordering::SeqCst);
+        }
+        if self.books.failures.is_empty() { Ok(()) } else { self.report(&wanted) }
+    }
+
+    /// Asks every queue for its last CQE before waiting for any, so that the waits overlap.
+    fn close_tails(&mut self, wanted: &dyn Fn(usize) -> bool) {
+        for &place in &self.books.active {
+            let link = &mut self.table.links()[place];
+            if wanted(link.route.pe) {
+                link.pair.close_tail();
+            }
+        }
+    }
+
+    #[cold]
+    fn report(&mut self, wanted: &dyn Fn(usize) -> bool) -> Result<()> {
+        let first = self.books.failures.iter().copied().find(|failure| wanted(failure.route.pe));
+        self.books.failures.retain(|failure| !wanted(failure.route.pe));
+        first.map_or(Ok(()), |failure| Err(Error::Failed(failure)))
+    }
+}
