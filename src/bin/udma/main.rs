@@ -1,6 +1,7 @@
 //! The `udma` command.
 
 mod codec;
+mod perf;
 mod run;
 
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ enum Command {
     Encode(codec::encode::Args),
     /// Explain WQEs or CQEs that are given in hex
     Decode(codec::decode::Args),
+    Perf(perf::Args),
     Run(run::Args),
 }
 
@@ -22,6 +24,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Encode(args) => codec::encode::run(args),
         Command::Decode(args) => codec::decode::run(args),
+        Command::Perf(args) => perf::run(args),
         Command::Run(args) => run::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,0 +1,141 @@
+//! `udma perf`: moves verified data between two ranks, and times it.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `args`, `plan`, `report` | What to measure, and how it is shown |
+//! | `ranks`, `layout`, `pattern`, `timing` | What every measurement shares |
+//! | `one_sided`, `two_sided` | Running and verifying an operation, through a trait each |
+//! | `queue`, `messages`, `poster` | Those traits on a queue pair |
+//! | `flags`, `shared_words` | The two-sided trait with no driver |
+
+mod args;
+mod flags;
+mod layout;
+mod messages;
+mod one_sided;
+mod pattern;
+mod plan;
+mod poster;
+mod queue;
+mod ranks;
+mod report;
+#[expect(unsafe_code, reason = "a mapping is seen as atomics")]
+mod shared_words;
+mod timing;
+mod two_sided;
+
+use std::env;
+use std::io::{self, Write};
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use udma::Device;
+use udma::job::{Job, Outcome};
+
+use args::Api;
+pub use args::Args;
+use flags::Flags;
+use layout::Shape;
+use messages::Messages;
+use plan::{Case, Op};
+use queue::Queue;
+use ranks::Ranks;
+use report::Report;
+use two_sided::Traffic;
+
+/// How long any one wait for the device or the other rank may last.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[expect(clippy::needless_pass_by_value, reason = "every subcommand takes its arguments")]
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut job = Job::from_env()?;
+    let launched = ["PMI_FD", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some());
+    match (job.size(), job.rank()) {
+        (1, _) if !launched => return launch(&args),
+        (2, _) => {}
+        (size, 0) => {
+            bail!("perf needs exactly 2 ranks, but the job has {size}; start 2, or use no launcher")
+        }
+        _ => return Ok(ExitCode::SUCCESS),
+    }
+    // Once this rank leaves the job the launcher may kill it, so it speaks first.
+    if let Err(error) = measure_all(&args, &mut job) {
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            job.abort(0);
+        }
+        let _ = writeln!(io::stderr(), "udma: rank {}: {error:#}", job.rank());
+        job.abort(1);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs this command again as both ranks of a job.
+fn launch(args: &Args) -> Result<ExitCode> {
+    // A bad name is reported here once, and not by each rank.
+    open(args)?;
+    let program = env::current_exe().context("cannot find this executable")?;
+    let outcome = udma::job::launch(2, |_| {
+        let mut command = Command::new(&program);
+        command.args(env::args_os().skip(1));
+        command
+    })?;
+    match outcome {
+        Outcome::Finished | Outcome::Aborted { .. } => Ok(outcome.code().into()),
+        _ => bail!("{outcome}"),
+    }
+}
+
+fn open(args: &Args) -> udma::Result<Device> {
+    args.device.as_deref().map_or_else(Device::open_default, Device::open)
+}
+
+fn measure_all(args: &Args, job: &mut Job) -> Result<()> {
+    let device = open(args)?;
+    let cases = plan::cases(args);
+    let report =
+        (job.rank() == 0).then(|| Report::start(args, device.info(), cases.len())).transpose()?;
+    let mut ranks = Ranks { job, device: &device, both: args.both };
+    for case in cases {
+        if let Some(report) = &report {
+            report.begin(case);
+        }
+        let row = measure(&mut ranks, args, case)
+            .with_context(|| format!("{} of {} bytes", case.op, case.size))?;
+        if let Some(report) = &report {
+            report.finish(case, row)?;
+        }
+    }
+    Ok(())
+}
+
+/// What came of a case. Only rank 0's times mean anything.
+#[derive(Clone, Copy)]
+enum Row {
+    Timed { latency_ns: f64, stream_ns: f64 },
+    Skipped { reason: &'static str },
+}
+
+/// Times single operations and then batches, each in fresh memory, so that each is verified.
+fn measure(ranks: &mut Ranks<'_>, args: &Args, Case { op, size, batch }: Case) -> Result<Row> {
+    if !op.is_within(&ranks.device.info().limits) {
+        return Ok(Row::Skipped { reason: "the device lacks this operation" });
+    }
+    let (budget, mut times) = (args.time / 2, [0.0; 2]);
+    let phases = [(1, Traffic::PingPong), (batch, Traffic::Stream)];
+    for ((batch, traffic), time) in phases.into_iter().zip(&mut times) {
+        let shape = Shape { size, batch };
+        *time = match (op, args.api) {
+            (Op::Send, _) => {
+                let messages = Messages::connect(ranks, shape)?;
+                two_sided::measure(messages, ranks, shape, traffic, budget)?
+            }
+            (Op::FlagPingpong, _) => match Flags::connect(ranks, batch)? {
+                Some(flags) => two_sided::measure(flags, ranks, shape, traffic, budget)?,
+                None => return Ok(Row::Skipped { reason: "the ranks are on different hosts" }),
+            },
+            (_, Api::Queue) => one_sided::measure::<Queue>(ranks, op, shape, budget)?,
+        };
+    }
+    Ok(Row::Timed { latency_ns: times[0], stream_ns: times[1] })
+}

@@ -1,0 +1,42 @@
+//! The two ranks, and what they tell each other outside the timed rounds.
+
+use anyhow::Result;
+use udma::job::Job;
+use udma::{Device, Peer, QueueAddress, QueuePair};
+
+pub struct Ranks<'a> {
+    pub job: &'a mut Job,
+    pub device: &'a Device,
+    /// Whether rank 1 drives too.
+    pub both: bool,
+}
+
+impl Ranks<'_> {
+    pub fn me(&self) -> usize {
+        self.job.rank()
+    }
+
+    pub fn other(&self) -> usize {
+        (self.me() + 1) % self.job.size()
+    }
+
+    /// Whether `rank` starts operations.
+    pub fn drives(&self, rank: usize) -> bool {
+        self.both || rank == 0
+    }
+
+    /// Trades records of one length with the other rank, asleep until it is here too.
+    pub fn trade<const N: usize>(&mut self, mine: [u8; N]) -> Result<[u8; N]> {
+        Ok(self.job.all_gather(&mine)?[self.other() * N..][..N].try_into()?)
+    }
+
+    pub fn barrier(&mut self) -> Result<()> {
+        self.trade([0]).map(drop)
+    }
+
+    /// Makes a path to the queue pair that the other rank passes.
+    pub fn connect(&mut self, mine: &QueuePair) -> Result<Peer> {
+        let theirs = QueueAddress::from_bytes(&self.trade(mine.address().to_bytes())?)?;
+        Ok(self.device.connect(&theirs)?)
+    }
+}
