@@ -204,6 +204,16 @@ fn the_passive_rank_sleeps() {
 }
 
 #[test]
+fn flags_notice_a_death_that_the_launcher_misses() {
+    // Rank 1's shell outlives it, and holds its connection to the launcher.
+    let script = r#"limit=$((PMI_RANK == 1 ? 2 : 60))
+        timeout -s KILL $limit "$0" perf --op flag_pingpong --time 1h; sleep 60"#;
+    let output = udma("run -n 2 bash -c").args([script, UDMA]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(!output.status.success() && message.contains("rank 1 has gone"), "{message}");
+}
+
+#[test]
 fn a_dead_rank_ends_a_ping_pong() {
     for op in ["send", "flag_pingpong"] {
         let mut run = Endless::start(op);

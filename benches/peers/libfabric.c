@@ -110,6 +110,19 @@ static void barrier(void)
         progress();
 }
 
+/* Keeps to every other core, as `udma perf` does when both ranks spin. */
+static void keep_apart(void)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return;
+    int seen = 0;
+    for (size_t core = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &cores) && seen++ % 2 != rank)
+            CPU_CLR(core, &cores);
+    sched_setaffinity(0, sizeof cores, &cores);
+}
+
 static void *map_shared(size_t len)
 {
     void *pages = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -321,6 +334,7 @@ int main(int argc, char **argv)
         err(1, "fork");
     rank = child == 0;
     other_pid = rank == 0 ? child : parent;
+    keep_apart();
     connect_ranks(strcmp(argv[1], "queued") == 0);
 
     char device[32];
@@ -329,7 +343,9 @@ int main(int argc, char **argv)
     static const struct {
         enum op op;
         size_t size;
-    } rows[] = {{PUT, WORD}, {PUT, LARGE}, {GET, WORD}, {GET, LARGE}, {FETCH_ADD, WORD}, {SEND, WORD}};
+    } rows[] = {
+        {PUT, WORD}, {PUT, LARGE}, {GET, WORD}, {GET, LARGE}, {FETCH_ADD, WORD}, {SEND, WORD},
+    };
     for (size_t row = 0; row < sizeof rows / sizeof *rows; row++) {
         op = rows[row].op;
         size_t size = rows[row].size;

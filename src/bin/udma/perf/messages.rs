@@ -1,5 +1,6 @@
 //! Sends and receives on a safe queue pair.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +14,7 @@ use super::poster::Poster;
 use super::ranks::Ranks;
 use super::two_sided::{TwoSided, window};
 
-/// Receives beyond a window: for two numbers, and for the one that is held.
+/// Receives beyond a window: for two numbers, and for the one that is not yet replaced.
 const SPARE_RECEIVES: usize = 3;
 
 pub struct Messages {
@@ -22,8 +23,8 @@ pub struct Messages {
     pieces: usize,
     is_inline: bool,
     theirs: Pattern,
-    /// The latest message's buffer. It is posted again at the next wait, so it delays no answer.
-    held: Option<Buffer>,
+    /// Buffers that are not posted, oldest first. A long message thus lands in as much memory.
+    idle: VecDeque<Buffer>,
 }
 
 impl Messages {
@@ -36,7 +37,8 @@ impl Messages {
         let mut poster = Poster::new(device, pieces, in_flight, receives)?;
         let mine = Pattern::of(ranks.me());
         poster.local().for_each(|(offset, bytes)| mine.fill(offset, bytes));
-        for buffer in device.buffers(receives, room)? {
+        let mut idle = VecDeque::from(device.buffers(count + SPARE_RECEIVES, room)?);
+        for buffer in idle.drain(1..receives) {
             poster.pair.post_receive(0, buffer)?;
         }
         Ok(Self {
@@ -44,7 +46,7 @@ impl Messages {
             pieces: count,
             is_inline: poster.fits_inline(device, Opcode::Send),
             theirs: Pattern::of(ranks.other()),
-            held: None,
+            idle,
             poster,
         })
     }
@@ -52,13 +54,15 @@ impl Messages {
     /// Waits for a message of `len` bytes, and returns its buffer.
     #[inline(always)]
     fn next(&mut self, len: usize) -> Result<&Buffer> {
-        if let Some(buffer) = self.held.take() {
+        // The previous receive is replaced only now, so that this delays no answer.
+        if let Some(buffer) = self.idle.pop_front() {
             self.poster.pair.post_receive(0, buffer)?;
         }
         let message = self.poster.pair.wait_message(TIMEOUT)?.ok()?;
         let found = message.len;
         ensure!(found == len, "data mismatch: a message has {found} bytes, not {len}");
-        Ok(self.held.insert(message.buffer.context("a receive lost its buffer")?))
+        self.idle.push_back(message.buffer.context("a receive lost its buffer")?);
+        Ok(&self.idle[self.idle.len() - 1])
     }
 }
 
@@ -83,7 +87,7 @@ impl TwoSided for Messages {
         for index in pieces {
             let piece = self.poster.piece(index);
             self.next(piece.len)?;
-            if verify && let Some(buffer) = &self.held {
+            if verify && let Some(buffer) = self.idle.back() {
                 self.theirs.check(piece.offset, &buffer[..piece.len])?;
             }
         }

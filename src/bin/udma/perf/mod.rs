@@ -3,11 +3,12 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `args`, `plan`, `report` | What to measure, and how it is shown |
-//! | `ranks`, `layout`, `pattern`, `timing` | What every measurement shares |
+//! | `ranks`, `layout`, `pattern`, `timing`, `apart` | What measurements share |
 //! | `one_sided`, `two_sided` | Running and verifying an operation, through a trait each |
 //! | `queue`, `messages`, `poster` | Those traits on a queue pair |
 //! | `flags`, `shared_words` | The two-sided trait with no driver |
 
+mod apart;
 mod args;
 mod flags;
 mod layout;

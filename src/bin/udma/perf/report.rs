@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use udma::provider::DeviceInfo;
 
@@ -28,7 +28,7 @@ impl<'a> Report<'a> {
             let build = if cfg!(debug_assertions) { ", debug build" } else { "" };
             let (device, api) = (report.device, args.api);
             report.print(&format!("device {device}, {api} API, {drivers}{build}\n"))?;
-            let titles = ["op", "size", "batch", "latency ns", "stream ns", "Mop/s", "GB/s"];
+            let titles = ["op", "size", "batch", "latency ns", "stream ns", "op/s", "GB/s"];
             report.print(&columns(&titles.map(String::from)))?;
         }
         Ok(report)
@@ -64,7 +64,7 @@ impl<'a> Report<'a> {
                 batch.to_string(),
                 format!("{latency_ns:.1}"),
                 format!("{stream_ns:.1}"),
-                format!("{:.3}", 1e3 / stream_ns),
+                HumanCount(rate(stream_ns)).to_string(),
                 format!("{:.2}", size as f64 / stream_ns),
             ])),
         }
@@ -75,9 +75,14 @@ impl<'a> Report<'a> {
     }
 }
 
+#[expect(clippy::cast_sign_loss, reason = "a time is positive")]
+fn rate(ns: f64) -> u64 {
+    (1e9 / ns).round() as u64
+}
+
 /// Widths are fixed, so that a row can be printed as soon as it is measured.
 fn columns([op, size, batch, latency, stream, rate, bandwidth]: &[String; 7]) -> String {
-    format!("{op:<13} {size:>12} {batch:>6} {latency:>13} {stream:>13} {rate:>9} {bandwidth:>8}")
+    format!("{op:<13} {size:>12} {batch:>6} {latency:>13} {stream:>13} {rate:>14} {bandwidth:>8}")
 }
 
 /// A size in the largest unit that divides it, since a rounded one would hide an odd size.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::apart::Apart;
 use super::layout::Shape;
 use super::ranks::Ranks;
 use super::timing;
@@ -48,6 +49,7 @@ pub fn measure(
     let (me, other) = (ranks.me(), ranks.other());
     let ways = Ways { out: ranks.drives(me), back: ranks.drives(other) };
     let mut end = End { channel, window: window(shape), leads: me == 0, traffic, ways };
+    let _apart = Apart::new(me);
     ranks.barrier()?;
     let ns = if end.leads { end.lead(budget)? } else { end.follow().map(|()| 0.0)? };
     end.turn(true)?;
