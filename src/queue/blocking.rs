@@ -68,7 +68,7 @@ impl Queue {
     }
 
     /// Follows an unsignalled tail with a signalled NOP, if there is room, and rings for what is held.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn close_tail(&mut self) {
         if self.send.has_silent_tail() {
             // SAFETY: a NOP names no memory.
@@ -163,7 +163,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
 
     /// Waits until every request posted so far has ended, the unsignalled ones too. Polling then
     /// yields their completions. A time-out leaves the queue running.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn drain(&mut self) -> Result<()> {
         if self.free_blocks() == 0 {
             self.make_room(1)?;
@@ -216,7 +216,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     }
 
     /// Runs `request`, which has no payload yet, on the caller's memory.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn transfer(&mut self, request: Request<'_>, local: Borrowed<'_>) -> Result<()> {
         let (queue, bytes) = (self.queue(), local.bytes());
         let limits = &queue.send.limits;
@@ -240,7 +240,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     ///
     /// Its SGEs must be fit for the device until this returns; and for as long as the queue lives,
     /// unless the device takes any memory.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn call(&mut self, mut request: Request<'_>) -> Result<()> {
         if self.free_blocks() < MAX_BLOCKS as u32 {
             self.make_room(MAX_BLOCKS as u32)?;

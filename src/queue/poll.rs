@@ -83,7 +83,7 @@ impl QueueGroup {
     ///
     /// It may stop early, but returns 0 only when none is ready. Polling is also what frees room
     /// in a send ring, even when it yields nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self, limit: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         if limit == 1 {
             return Ok(self.poll_one()?.map(each).map_or(0, |()| 1));
@@ -105,7 +105,7 @@ impl QueueGroup {
     }
 
     /// The next completion, if one is ready.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_one(&mut self) -> Result<Option<Completion>> {
         if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
             && let [slot] = self.send_cq.upcoming(1)
@@ -175,7 +175,7 @@ impl QueueGroup {
     }
 
     /// Takes the next send CQE, if there is one, and queues the completions that follow from it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn absorb(&mut self) -> Result<()> {
         let Some(cqe) = self.send_cq.pop() else { return Ok(()) };
         let head = cqe.head;

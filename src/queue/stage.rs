@@ -74,7 +74,7 @@ impl Stage<'_> {
     /// # Safety
     ///
     /// The request's SGEs must be fit for the device to use until it ends.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn write(
         self,
         request: Request<'_>,

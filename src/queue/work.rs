@@ -249,7 +249,7 @@ impl<'a> Work<'a> {
         self.try_stage(stage).map_err(|error| Rejected { error, returned: self.local.buffer })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn try_stage(&mut self, stage: Stage<'_>) -> Result<()> {
         let Self { id, request, local: Local { ref mut buffer, ref part }, at, second } = *self;
         let (one, several);

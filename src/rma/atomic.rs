@@ -10,7 +10,7 @@ use crate::sqe::{Op, Operator, Payload, Reduce, Request};
 
 impl Open<'_> {
     /// Posts the next WQE of an atomic, for which there is room. A loop needs a ticket.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn attempt(&mut self, ticket: Option<Ticket>, retry: Retry) -> Result<()> {
         let Retry { amo, word, guess } = retry;
         let attempt = amo.attempt(word.addr, guess, self.link.pair.limits());
@@ -42,7 +42,7 @@ impl Open<'_> {
     }
 
     /// Starts an atomic whose old value nobody wants.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn update(&mut self, amo: RawAmo, word: Remote) -> Result<()> {
         let limits = self.link.pair.limits();
         if let Some((value, element)) = amo.as_write(limits) {
@@ -63,7 +63,7 @@ impl Open<'_> {
     }
 
     /// Runs an atomic, and returns the old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn fetch(&mut self, amo: RawAmo, word: Remote) -> Result<u64> {
         let mut guess = 0;
         loop {
@@ -91,7 +91,7 @@ impl Open<'_> {
 /// swap, which the context drives whenever it is called, and finishes by the next `quiet`.
 impl<R: Routing> Context<R> {
     /// Runs an atomic, and returns the word's old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fetch<T: AtomicValue>(
         &mut self,
         word: Sym<T>,
@@ -108,7 +108,7 @@ impl<R: Routing> Context<R> {
     }
 
     /// Starts an atomic whose old value is not wanted. It is complete after `quiet`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn update<T: AtomicValue>(
         &mut self,
         word: Sym<T>,

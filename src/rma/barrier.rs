@@ -54,7 +54,7 @@ impl Verdict {
 
 impl<R: Routing> Context<R> {
     /// Barrier number `epoch`, from 1. Returns the merged verdict of all ranks.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn disseminate(&mut self, epoch: u32, mut verdict: Verdict) -> Result<Verdict> {
         let (me, size, is_last) = (self.me, self.size(), verdict == Verdict::LEAVING);
         let mut offset = epoch as usize % 2 * size_of::<u64>();

@@ -45,7 +45,7 @@ impl<'a> Movement<'a> {
 }
 
 impl<R: Routing> Context<R> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run(&mut self, movement: Movement<'_>, route: Route) -> Result<()> {
         if self.is_local(route)? {
             self.run_locally(movement)
@@ -101,7 +101,7 @@ fn fuse(data: Remote, signal: Signal, word: Remote, reduces: bool, limits: &Limi
 }
 
 impl Open<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn run(&mut self, Movement { far, near, reduce, signal, ticket }: Movement<'_>) -> Result<()> {
         let data = self.remote(far)?;
         let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory)?;
@@ -147,7 +147,7 @@ impl Open<'_> {
     }
 
     /// Moves `memory` with `request`, which has no payload yet.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn send(
         &mut self,
         request: Request<'static>,

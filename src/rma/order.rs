@@ -53,7 +53,7 @@ impl<R: Routing> Context<R> {
         self.quiet_where(|other| other == pe)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn quiet_where(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
         if self.books.active.len() > 1 {
             self.close_tails(&wanted);

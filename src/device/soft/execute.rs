@@ -207,7 +207,7 @@ impl Executor {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn step(&mut self, step: Step<'_>) -> Result<(), Halt> {
         let Step { action, combine, .. } = step;
         match action {

@@ -217,7 +217,7 @@ impl SendUnit {
     }
 
     /// Takes the WQE whose first block is in hand. Returns `None` if the next may follow.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take(&mut self, opcode: Opcode, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
         let blocks = match self.copy[0].wqe_blocks_as(opcode) {
             Ok(blocks) if blocks as u32 <= pi - self.ci => blocks.min(MAX_BLOCKS),
