@@ -1,5 +1,6 @@
 //! Devices: opening one by name, and making everything else from it.
 
+pub mod soc;
 pub mod soft;
 
 use std::fmt;
