@@ -82,6 +82,21 @@ fn odd_sizes_work_on_each_device_and_in_both_directions() {
 }
 
 #[test]
+fn the_rma_level_has_a_barrier_in_place_of_send() {
+    for options in ["--device soft", "--device soft:async --both", "--device soft:strict,seed=1"] {
+        let sizes = "--size 0 --size 3 --size 209 --size 65537 --batch 3";
+        let rows = rows(&mut udma(&format!("perf --api rma {sizes} {options}")));
+        assert!(rows.iter().all(|row| row["api"] == "rma"));
+        for op in SIZED {
+            assert_eq!(column(&rows, op, "size").len(), if op == "send" { 0 } else { 4 }, "{op}");
+        }
+        for op in FIXED.into_iter().chain(["barrier"]) {
+            assert_eq!(column(&rows, op, "size"), [8]);
+        }
+    }
+}
+
+#[test]
 fn a_message_may_be_longer_than_all_the_receives() {
     for both in ["", "--both"] {
         let rows = rows(&mut udma(&format!("perf --op send --size 5000001 --batch 2 {both}")));

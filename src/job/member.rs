@@ -87,6 +87,11 @@ impl Job {
         self.size
     }
 
+    /// Whether a launcher started this process, even as the only rank.
+    pub fn is_launched(&self) -> bool {
+        matches!(self.peers, Peers::Launcher(_))
+    }
+
     /// Waits for every rank to call this, and returns their records, joined in rank order.
     ///
     /// Records of unequal length give every rank the same error, and leave the job usable.

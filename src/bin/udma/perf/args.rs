@@ -56,11 +56,13 @@ pub struct Args {
     pub(super) json: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Api {
     /// The safe queue pair
     Queue,
+    /// Remote memory access by PE
+    Rma,
 }
 
 /// Some powers of two, in order.

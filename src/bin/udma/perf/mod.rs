@@ -6,10 +6,13 @@
 //! | `ranks`, `layout`, `pattern`, `timing`, `apart` | What measurements share |
 //! | `one_sided`, `two_sided` | Running and verifying an operation, through a trait each |
 //! | `queue`, `messages`, `poster` | Those traits on a queue pair |
+//! | `by_pe` | The one-sided trait, and the barrier, on `udma::rma` |
 //! | `flags`, `shared_words` | The two-sided trait with no driver |
 
 mod apart;
 mod args;
+#[expect(unsafe_code, reason = "ordinary memory is lent until a quiet")]
+mod by_pe;
 mod flags;
 mod layout;
 mod messages;
@@ -28,14 +31,17 @@ mod two_sided;
 use std::env;
 use std::io::{self, Write};
 use std::process::{Command, ExitCode};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use udma::Device;
 use udma::job::{Job, Outcome};
 
 use args::Api;
 pub use args::Args;
+use by_pe::ByPe;
 use flags::Flags;
 use layout::Shape;
 use messages::Messages;
@@ -50,18 +56,19 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[expect(clippy::needless_pass_by_value, reason = "every subcommand takes its arguments")]
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut job = Job::from_env()?;
-    let launched = ["PMI_FD", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some());
+    let job = Job::from_env()?;
     match (job.size(), job.rank()) {
-        (1, _) if !launched => return launch(&args),
+        (1, _) if !job.is_launched() => return launch(&args),
         (2, _) => {}
         (size, 0) => {
             bail!("perf needs exactly 2 ranks, but the job has {size}; start 2, or use no launcher")
         }
         _ => return Ok(ExitCode::SUCCESS),
     }
+    let job = Arc::new(Mutex::new(job));
     // Once this rank leaves the job the launcher may kill it, so it speaks first.
-    if let Err(error) = measure_all(&args, &mut job) {
+    if let Err(error) = measure_all(&args, &job) {
+        let job = job.lock();
         if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
             job.abort(0);
         }
@@ -91,12 +98,12 @@ fn open(args: &Args) -> udma::Result<Device> {
     args.device.as_deref().map_or_else(Device::open_default, Device::open)
 }
 
-fn measure_all(args: &Args, job: &mut Job) -> Result<()> {
+fn measure_all(args: &Args, job: &Arc<Mutex<Job>>) -> Result<()> {
     let device = open(args)?;
     let cases = plan::cases(args);
-    let report =
-        (job.rank() == 0).then(|| Report::start(args, device.info(), cases.len())).transpose()?;
-    let mut ranks = Ranks { job, device: &device, both: args.both };
+    let is_first = job.lock().rank() == 0;
+    let report = is_first.then(|| Report::start(args, device.info(), cases.len())).transpose()?;
+    let mut ranks = Ranks { job: job.clone(), device: &device, both: args.both };
     for case in cases {
         if let Some(report) = &report {
             report.begin(case);
@@ -122,6 +129,9 @@ fn measure(ranks: &mut Ranks<'_>, args: &Args, Case { op, size, batch }: Case) -
     if !op.is_within(&ranks.device.info().limits) {
         return Ok(Row::Skipped { reason: "the device lacks this operation" });
     }
+    if !op.is_in(args.api) {
+        return Ok(Row::Skipped { reason: "it needs the other --api" });
+    }
     let (budget, mut times) = (args.time / 2, [0.0; 2]);
     let phases = [(1, Traffic::PingPong), (batch, Traffic::Stream)];
     for ((batch, traffic), time) in phases.into_iter().zip(&mut times) {
@@ -135,6 +145,8 @@ fn measure(ranks: &mut Ranks<'_>, args: &Args, Case { op, size, batch }: Case) -
                 Some(flags) => two_sided::measure(flags, ranks, shape, traffic, budget)?,
                 None => return Ok(Row::Skipped { reason: "the ranks are on different hosts" }),
             },
+            (Op::Barrier, _) => by_pe::measure_barrier(ranks, budget)?,
+            (_, Api::Rma) => one_sided::measure::<ByPe>(ranks, op, shape, budget)?,
             (_, Api::Queue) => one_sided::measure::<Queue>(ranks, op, shape, budget)?,
         };
     }

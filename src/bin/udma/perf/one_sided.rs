@@ -18,8 +18,12 @@ use super::timing;
 pub trait OneSided: Sized {
     /// Both ranks call this together.
     fn connect(ranks: &mut Ranks<'_>, shape: Shape) -> Result<Self>;
+    /// Both ranks call this together, if all went well.
+    fn close(self) -> Result<()> {
+        Ok(())
+    }
     /// The [`Shape::bytes`] that the other rank reaches.
-    fn exposed(&self) -> &SharedBytes;
+    fn exposed(&self) -> Result<&SharedBytes>;
     /// The local data, in parts, each with the offset that it goes to or comes from.
     fn local(&mut self) -> impl Iterator<Item = (usize, &mut [u8])>;
 
@@ -49,7 +53,7 @@ pub fn measure<A: OneSided>(
     let mine = Pattern::of(ranks.me());
     match op {
         Op::Get if ranks.drives(ranks.other()) => (0..shape.batch)
-            .try_for_each(|slot| mine.fill_shared(api.exposed(), shape.data(slot), shape.size))?,
+            .try_for_each(|slot| mine.fill_shared(api.exposed()?, shape.data(slot), shape.size))?,
         Op::Get => {}
         _ if drives => api.local().for_each(|(offset, bytes)| mine.fill(offset, bytes)),
         _ => {}
@@ -61,10 +65,11 @@ pub fn measure<A: OneSided>(
         check_driver(&mut api, ranks, op, shape, turns)?;
     }
     if their_turns != 0 {
-        check_target(api.exposed(), ranks, op, shape, their_turns)?;
+        check_target(api.exposed()?, ranks, op, shape, their_turns)?;
     }
     // No row is printed, and none begins, before both ranks are content.
     ranks.barrier()?;
+    api.close()?;
     Ok(ns / shape.batch as f64)
 }
 
@@ -78,7 +83,7 @@ fn drive(api: &mut impl OneSided, op: Op, budget: Duration) -> Result<(f64, u64)
         Op::FetchAdd => repeat(budget, |_| api.fetch_add(1)),
         Op::CompareSwap => repeat(budget, |turn| api.compare_swap(turn, turn + 1)),
         Op::Memcpy => repeat(budget, |_| api.memcpy()),
-        Op::Send | Op::FlagPingpong => bail!("{op} is not one-sided"),
+        Op::Send | Op::Barrier | Op::FlagPingpong => bail!("{op} is not one-sided"),
     }
 }
 
@@ -109,7 +114,7 @@ fn check_driver(
         Op::FetchAdd | Op::CompareSwap => api
             .local()
             .try_for_each(|(offset, old)| compare(offset, old, &(turns - 1).to_le_bytes())),
-        Op::Memcpy => check_slots(api.exposed(), shape, &Pattern::of(ranks.me())),
+        Op::Memcpy => check_slots(api.exposed()?, shape, &Pattern::of(ranks.me())),
         _ => Ok(()),
     }
 }
@@ -144,6 +149,8 @@ fn check_slots(memory: &SharedBytes, shape: Shape, expected: &Pattern) -> Result
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use udma::Device;
     use udma::job::Job;
 
@@ -166,7 +173,7 @@ mod tests {
             Queue::connect(ranks, shape).map(Self)
         }
 
-        fn exposed(&self) -> &SharedBytes {
+        fn exposed(&self) -> Result<&SharedBytes> {
             self.0.exposed()
         }
 
@@ -182,7 +189,7 @@ mod tests {
     fn a_lost_operation_is_a_mismatch() {
         use Op::{CompareSwap, FetchAdd, Get, Memcpy, Put, PutSignal, Reduce};
         let device = Device::open("soft").unwrap();
-        let mut ranks = Ranks { job: &mut Job::solo(), device: &device, both: false };
+        let mut ranks = Ranks { job: Arc::new(Job::solo().into()), device: &device, both: false };
         let shape = Shape { size: 8, batch: 3 };
         for op in [Put, Get, PutSignal, Reduce, FetchAdd, CompareSwap, Memcpy] {
             measure::<Queue>(&mut ranks, op, shape, Duration::ZERO).unwrap();

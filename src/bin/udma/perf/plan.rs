@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use clap::ValueEnum;
 use udma::sqe::{Element, Limits, Operator, Reduce};
 
-use super::Args;
+use super::{Api, Args};
 
 /// The most bytes in one operation, and in one batch.
 pub const MAX_BYTES: usize = 1 << 30;
@@ -30,6 +30,7 @@ pub enum Op {
     CompareSwap,
     Reduce,
     Send,
+    Barrier,
     Memcpy,
     FlagPingpong,
 }
@@ -45,10 +46,19 @@ impl Op {
         }
     }
 
+    /// Whether this level of the library has the operation.
+    pub fn is_in(self, api: Api) -> bool {
+        match self {
+            Self::Send => api == Api::Queue,
+            Self::Barrier => api == Api::Rma,
+            _ => true,
+        }
+    }
+
     /// The bytes that it moves when asked for `size`.
     fn fit(self, size: usize) -> usize {
         match self {
-            Self::FetchAdd | Self::CompareSwap | Self::FlagPingpong => WORD,
+            Self::FetchAdd | Self::CompareSwap | Self::Barrier | Self::FlagPingpong => WORD,
             Self::Reduce => size.next_multiple_of(REDUCE.element.bytes()),
             _ => size,
         }
@@ -64,7 +74,9 @@ pub struct Case {
 
 /// Each case once, by operation and then by size.
 pub fn cases(args: &Args) -> BTreeSet<Case> {
-    let ops = if args.ops.is_empty() { Op::value_variants() } else { &args.ops };
+    let all: Vec<_> =
+        Op::value_variants().iter().copied().filter(|op| op.is_in(args.api)).collect();
+    let ops = if args.ops.is_empty() { &all } else { &args.ops };
     let swept = args.sweep.iter().flat_map(|sweep| &sweep.0);
     let asked: Vec<_> = args.sizes.iter().chain(swept).copied().collect();
     let sizes = if asked.is_empty() { &DEFAULT_SIZES[..] } else { &asked };
@@ -72,6 +84,9 @@ pub fn cases(args: &Args) -> BTreeSet<Case> {
         Some(batch) => (batch, MAX_BYTES),
         None => (DEFAULT_BATCH, DEFAULT_BATCH_BYTES),
     };
-    let case = |op, size: usize| Case { op, size, batch: (bytes / size.max(1)).clamp(1, batch) };
+    let case = |op, size: usize| {
+        let batch = if op == Op::Barrier { 1 } else { (bytes / size.max(1)).clamp(1, batch) };
+        Case { op, size, batch }
+    };
     ops.iter().flat_map(|&op| sizes.iter().map(move |&size| case(op, op.fit(size)))).collect()
 }

@@ -40,8 +40,8 @@ impl OneSided for Queue {
         })
     }
 
-    fn exposed(&self) -> &SharedBytes {
-        &self.exposed
+    fn exposed(&self) -> Result<&SharedBytes> {
+        Ok(&self.exposed)
     }
 
     fn local(&mut self) -> impl Iterator<Item = (usize, &mut [u8])> {
