@@ -52,6 +52,16 @@ pub enum Error {
     #[error("queue {queue} has a receive depth of 0; create it with at least 64 to receive")]
     NoReceiveRing { queue: Id },
 
+    #[error(
+        "queue {queue} is attached from an image, so it cannot be flushed or restarted here; leave that to its maker"
+    )]
+    Attached { queue: Id },
+
+    #[error(
+        "queue {queue} was attached without a device, so it has no registered memory for this call; name the device, or use `post`"
+    )]
+    NoRegisteredMemory { queue: Id },
+
     #[error("{opcode} failed with {status}")]
     Failed { opcode: Opcode, status: Status },
 

@@ -55,6 +55,19 @@ impl CompletionRing {
         self.ring.depth()
     }
 
+    pub(crate) fn id(&self) -> Id {
+        self.id
+    }
+
+    pub(crate) fn ci(&self) -> Counter {
+        self.ci
+    }
+
+    /// Those of the ring and of its record.
+    pub(crate) fn addresses(&self) -> (u64, u64) {
+        (self.ring.addr(), self.record.addr())
+    }
+
     /// The head of a plain success of the expected queue, but for its `entry_idx`.
     #[inline(always)]
     pub(crate) fn expected(&self) -> Head {

@@ -75,6 +75,10 @@ impl Device {
         self.controls.as_ref()
     }
 
+    pub(crate) fn provider(&self) -> &Arc<dyn Provider> {
+        &self.provider
+    }
+
     /// A queue pair with no event descriptor, for tables that hold many.
     pub(crate) fn polled_queue_pair(&self, config: &QueueConfig) -> Result<QueuePair> {
         QueueGroup::single(&self.provider, config, false)

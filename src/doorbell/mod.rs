@@ -75,6 +75,10 @@ impl SendDoorbell {
         Register::new(page, offset, hook).map(Self)
     }
 
+    pub(crate) fn addr(&self) -> u64 {
+        self.0.cell.expose_provenance().get() as u64
+    }
+
     #[inline(always)]
     pub(crate) fn ring(&mut self, pi: Counter) {
         self.0.write(pi.0);
@@ -127,6 +131,10 @@ impl Record {
     /// The word at `offset` in `memory`, of which the device reads the bits under `mask`.
     pub fn new(memory: &Mapping, offset: usize, mask: u32, hook: Hook) -> Result<Self> {
         Ok(Self { word: Mapped::new(memory, offset)?, mask, hook })
+    }
+
+    pub(crate) fn addr(&self) -> u64 {
+        self.word.as_ptr().expose_provenance() as u64
     }
 
     /// Announces the entries written before `pi`.

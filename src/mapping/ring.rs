@@ -72,6 +72,11 @@ impl<T, N> Ring<T, N> {
         self.depth
     }
 
+    /// The address of the first entry.
+    pub(crate) fn addr(&self) -> u64 {
+        self.slots.expose_provenance().get() as u64
+    }
+
     /// The entries and the notes, each as a value that can stay in registers. The compiler must
     /// assume that a store to an entry changes the ring's own fields, and would load them again.
     #[inline(always)]

@@ -67,6 +67,11 @@ pub struct RemoteSegment {
 }
 
 impl RemoteSegment {
+    /// A segment over a path that someone else has made. It must not pass the last address.
+    pub(crate) fn from_parts(target: Target, addr: u64, len: u64) -> Self {
+        Self { target, addr, len }
+    }
+
     /// The place `offset` bytes into the segment. A request checks its range when it is posted.
     #[inline(always)]
     pub fn at(&self, offset: usize) -> At<'_> {

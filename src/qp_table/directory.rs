@@ -7,7 +7,7 @@ use crate::sqe::Eid;
 use crate::{Device, Error};
 
 /// The most ranks: made-up EIDs hold two rank numbers in 32 bits.
-const MAX_RANKS: u64 = 65_535;
+pub(super) const MAX_RANKS: u64 = 65_535;
 
 /// What each rank tells the others.
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,7 @@
 //! The two kinds of table, and the routes that pick their entries.
 
+use std::fmt;
+
 use strum::{Display, FromRepr};
 
 use super::TableError;
@@ -71,6 +73,14 @@ impl From<usize> for Route {
     #[inline(always)]
     fn from(pe: usize) -> Self {
         Self::to(pe)
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PE {}", self.pe)?;
+        self.relay.map_or(Ok(()), |relay| write!(f, " via {relay}"))?;
+        if self.qp == 0 { Ok(()) } else { write!(f, " on queue pair {}", self.qp) }
     }
 }
 

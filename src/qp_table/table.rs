@@ -8,9 +8,12 @@ use crate::memory::{Peer, QueueAddress, RemoteSegment};
 use crate::queue::{QueueConfig, QueuePair};
 use crate::{Device, Error};
 
-const MAX_QP_NUM: u64 = 64;
+pub(super) const MAX_QP_NUM: u64 = 64;
 /// The most entries: an index of 1 GiB, of which only the pages in use cost memory.
-const MAX_ENTRIES: u64 = 1 << 28;
+pub(super) const MAX_ENTRIES: u64 = 1 << 28;
+
+/// Makes a queue pair on a port.
+type MakePair = fn(&Device, &QueueConfig) -> crate::Result<QueuePair>;
 
 /// The settings of a table.
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +130,23 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         &mut self.links
     }
 
+    pub(super) fn into_links(self) -> Vec<Link<S>> {
+        self.links
+    }
+
+    /// [`Self::link`], with another way to make the queue pair.
+    pub(super) fn link_made_by(
+        &mut self,
+        route: Route,
+        make: MakePair,
+    ) -> Result<&mut Link<S>, TableError> {
+        let entry = self.entry(route)?;
+        if self.index[entry] == 0 {
+            self.connect(entry, route.pe, route.relay, route.qp, make)?;
+        }
+        self.link(route)
+    }
+
     /// Where in [`Self::links`] a route's link is.
     #[inline(always)]
     pub(crate) fn place(&mut self, route: Route) -> Result<usize, TableError> {
@@ -135,7 +155,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         if place < self.links.len() {
             Ok(place)
         } else {
-            self.connect(entry, route.pe, route.relay, route.qp)
+            self.connect(entry, route.pe, route.relay, route.qp, Device::polled_queue_pair)
         }
     }
 
@@ -147,13 +167,13 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         pe: usize,
         relay: Option<usize>,
         qp: usize,
+        make: MakePair,
     ) -> Result<usize, TableError> {
         let (from, to) = self.directory.ports(Route { pe, relay, qp })?;
         let endpoint = self.directory.endpoints()[pe];
         let port = self.directory.device().port(from)?;
         let peer = port.connect(&QueueAddress { eid: to, ..endpoint.address })?;
-        let (heap, pair) =
-            (peer.import(&endpoint.heap)?, port.polled_queue_pair(&self.config.queue)?);
+        let (heap, pair) = (peer.import(&endpoint.heap)?, make(&port, &self.config.queue)?);
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
         self.links.push(Link { pair, peer, heap, route, state: S::default() });
         self.index[entry] = self.links.len() as u32;

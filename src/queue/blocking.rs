@@ -229,6 +229,8 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
             let sges = [Sge::of(bytes.as_ptr())?];
             // SAFETY: the memory is borrowed for the call, and this device takes any.
             unsafe { self.call(Request { payload: Payload::Sges(&sges), ..request }) }
+        } else if queue.foreign.is_some() {
+            self.transfer_foreign(Request { payload: Payload::Sges(&[]), ..request }, local)
         } else {
             self.transfer_all([(Request { payload: Payload::Sges(&[]), ..request }, local)])
         }
@@ -241,7 +243,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Its SGEs must be fit for the device until this returns; and for as long as the queue lives,
     /// unless the device takes any memory.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn call(&mut self, mut request: Request<'_>) -> Result<()> {
+    pub(super) unsafe fn call(&mut self, mut request: Request<'_>) -> Result<()> {
         if self.free_blocks() < MAX_BLOCKS as u32 {
             self.make_room(MAX_BLOCKS as u32)?;
         }

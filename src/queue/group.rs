@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use super::handover::Foreign;
 use super::receive::ReceiveQueue;
 use super::send::SendQueue;
 use super::{Completion, GroupConfig, Message, QueueConfig, QueuePair};
@@ -48,6 +49,8 @@ pub(super) struct Queue {
     pub(super) must_tell_device: bool,
     /// Registered memory for blocking calls, made on first use.
     pub(super) bounce: Option<Arc<Segment>>,
+    /// Present if the queue was taken over from another driver.
+    pub(super) foreign: Option<Foreign>,
     pub(super) jetty: Box<dyn provider::Jetty>,
 }
 
@@ -108,10 +111,15 @@ impl QueueGroup {
 
     /// Creates a queue pair in the group, and returns the id that its completions carry.
     pub fn add(&mut self, config: &QueueConfig) -> Result<Id> {
-        let (send_depth, receive_depth) = config.depths(self.provider.info())?;
+        config.depths(self.provider.info())?;
         self.reserve("send CQ", &self.send_cq, config, |config| config.send_depth)?;
         self.reserve("receive CQ", &self.receive_cq, config, |config| config.receive_depth)?;
+        self.add_unreserved(config)
+    }
 
+    /// [`Self::add`] for a caller that sees to the room in the CQs.
+    pub(super) fn add_unreserved(&mut self, config: &QueueConfig) -> Result<Id> {
+        let (send_depth, receive_depth) = config.depths(self.provider.info())?;
         let token = config.protection.token()?;
         let spec =
             JettySpec { send_depth, receive_depth, token, suspend_on_error: config.stop_on_error };
@@ -142,6 +150,7 @@ impl QueueGroup {
             has_namesake,
             must_tell_device: false,
             bounce: None,
+            foreign: None,
             jetty: control,
         };
         self.queues.insert(self.queues.partition_point(|other| other.send.id < id), queue);

@@ -17,6 +17,7 @@ mod bulk;
 mod completion;
 mod config;
 mod group;
+pub(crate) mod handover;
 mod pair;
 mod patience;
 mod pieces;

@@ -115,6 +115,8 @@ pub(super) struct SendQueue {
     pub(super) ring: Ring<Block, Note>,
     pub(super) id: Id,
     pub(super) limits: Limits,
+    /// The most blocks in use at once: the depth, unless the CQ is too shallow for that.
+    pub(super) capacity: u32,
     pub(super) ci: Counter,
     pub(super) cursor: Cursor,
     pub(super) state: State,
@@ -135,6 +137,7 @@ impl SendQueue {
             ring,
             id,
             limits,
+            capacity: depth.get(),
             ci: first,
             cursor: Cursor::at(first),
             state: State::Ready,
@@ -143,6 +146,11 @@ impl SendQueue {
             doorbell,
             direct,
         })
+    }
+
+    /// Those of the ring and of its doorbell.
+    pub(super) fn addresses(&self) -> (u64, u64) {
+        (self.ring.addr(), self.doorbell.addr())
     }
 
     /// The index of the next block.
@@ -154,7 +162,7 @@ impl SendQueue {
     /// The blocks that are not in use.
     #[inline(always)]
     pub(super) fn free(&self) -> u32 {
-        self.ring.depth().get() - (self.pi() - self.ci)
+        self.capacity - (self.pi() - self.ci)
     }
 
     /// Tells the device of the WQEs staged since the last ring, of which there is at least one.

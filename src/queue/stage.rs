@@ -33,14 +33,14 @@ impl Cursor {
 
     /// Moves `limit` on for a WQE that fits and ends at `end`. Returns that WQE's stamp.
     #[inline(always)]
-    fn renew(&mut self, end: Counter, ci: Counter, depth: Depth) -> Control {
+    fn renew(&mut self, end: Counter, ci: Counter, depth: Depth, capacity: u32) -> Control {
         // Only a CQE frees blocks, so a ring that filled up with unsignalled WQEs would be stuck.
-        let longest_silence = depth.get() / 2;
+        let longest_silence = capacity / 2;
         let forced = end - self.signalled > longest_silence;
         if forced {
             (self.signalled, self.noted) = (end, end);
         }
-        let free = ci + depth.get() - self.pi;
+        let free = ci + capacity - self.pi;
         let silence = self.signalled + longest_silence - self.pi;
         self.limit = self.pi + depth.rest_of_lap(self.pi).min(free).min(silence);
         self.stamp = Control::new().with_owner(depth.owner(self.pi));
@@ -54,6 +54,7 @@ pub(super) struct Stage<'a> {
     notes: Notes<'a, Note>,
     pub(super) cursor: &'a mut Cursor,
     pub(super) limits: &'a Limits,
+    capacity: &'a u32,
     ci: &'a Counter,
     state: &'a State,
     id: &'a Id,
@@ -62,9 +63,9 @@ pub(super) struct Stage<'a> {
 impl SendQueue {
     #[inline(always)]
     pub(super) fn stage(&mut self) -> Stage<'_> {
-        let Self { ring, cursor, limits, ci, state, id, .. } = self;
+        let Self { ring, cursor, limits, capacity, ci, state, id, .. } = self;
         let (slots, notes) = ring.split();
-        Stage { slots, notes, cursor, limits, ci, state, id }
+        Stage { slots, notes, cursor, limits, capacity, ci, state, id }
     }
 }
 
@@ -87,14 +88,14 @@ impl Stage<'_> {
         let Cursor { pi: mut start, noted: previous, mut stamp, .. } = *cursor;
         if (start + checked.blocks).is_after(cursor.limit) {
             rare();
-            let (depth, used) = (slots.depth().get(), start - *self.ci);
+            let (depth, used) = (*self.capacity, start - *self.ci);
             if *self.state != State::Ready {
                 return Err(Error::QueueStopped { queue: *self.id });
             }
             if used + checked.blocks > depth {
                 return Err(Error::QueueFull { needed: checked.blocks, free: depth - used, depth });
             }
-            stamp = cursor.renew(start + checked.blocks, *self.ci, slots.depth());
+            stamp = cursor.renew(start + checked.blocks, *self.ci, slots.depth(), depth);
             // Or the compiler would keep a counter in a batch's loop for each use of this one.
             start = black_box(start);
         }

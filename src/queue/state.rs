@@ -5,7 +5,7 @@ use std::borrow::BorrowMut;
 use super::group::Queue;
 use super::{QueueGroup, QueuePair, State};
 use crate::cq::Status;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 impl Queue {
     /// Moves the queue to the error state, unless it is already there.
@@ -73,6 +73,9 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Stops the queue and waits until each of its requests and receives has ended. Polling then
     /// yields them; those that were not known to be done are [`Status::Flushed`].
     pub fn flush(&mut self) -> Result<()> {
+        if self.queue().foreign.is_some() {
+            return Err(Error::Attached { queue: self.queue().send.id });
+        }
         // Without this, unsignalled requests that are long done would be reported as flushed.
         self.queue_mut().close_tail();
         self.queue_mut().stop()?;

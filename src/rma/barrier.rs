@@ -71,7 +71,7 @@ impl<R: Routing> Context<R> {
             };
             let flag = Sym::from_span(flag).cast::<u64>()?;
             let seen = self.wait_on(awaited, |heap| {
-                Ok(Some(heap.view(flag)?.get(0)?).filter(|word| word >> 32 == epoch.into()))
+                Ok(Some(heap.view(flag)?.get(0)?).filter(|word| word >> 32 == u64::from(epoch)))
             })?;
             verdict = verdict.merge(Verdict(seen as u32));
             (distance, offset) = (2 * distance, offset + ROUND_BYTES);

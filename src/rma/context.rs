@@ -8,7 +8,8 @@ use super::liveness::Prober;
 use super::sym::Span;
 use super::{Error, Heap, Result};
 use crate::Device;
-use crate::qp_table::{DefaultRouting, Directory, QpTable, Route, Routing, TableConfig};
+use crate::qp_table::{DefaultRouting, Directory, Exported, QpTable, Route, Routing, TableConfig};
+use crate::queue::QueueConfig;
 use crate::sqe::{Flags, MAX_BLOCKS};
 
 /// The free blocks that an operation starts with: enough for its first WQE.
@@ -84,6 +85,15 @@ impl<R: Routing> Context<R> {
     /// Makes every queue pair now, instead of on first use.
     pub fn connect_all(&mut self) -> Result<()> {
         Ok(self.table.connect_all()?)
+    }
+
+    /// A new table of queues to the other ranks' heaps, for another driver to use. It keeps this
+    /// rank's heap alive. No fence, quiet or barrier knows of its work.
+    pub fn export(&self) -> Result<Exported> {
+        let queue = QueueConfig { stop_on_error: false, ..self.world.table.queue };
+        let config = TableConfig { queue, ..self.world.table };
+        let table = QpTable::<R>::new(self.world.directory.clone(), config)?;
+        Ok(table.export().map_err(|rejected| rejected.error)?.keeping(self.world.clone()))
     }
 
     /// Sets how long a wait for other ranks may last. With `None` it lasts while they do.

@@ -1,0 +1,97 @@
+//! Giving a table's queues up to another driver.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::image::{Entry, Image, Region, Shape};
+use super::{QpTable, Routing, TableError};
+use crate::Rejected;
+use crate::memory::{Rights, Segment, SegmentDescriptor};
+use crate::queue::QueuePair;
+
+/// Each PE's result cell has a cache line to itself, since drivers flush whole lines.
+const CELL_STRIDE: usize = 64;
+
+/// Queues that another driver posts to and polls. Dropping this destroys them, so that driver must
+/// have finished.
+pub struct Exported {
+    /// Declared first, so that the device stops before the memory that it uses is freed.
+    _pairs: Vec<QueuePair>,
+    _result_cells: Segment,
+    image: Image,
+    heap: SegmentDescriptor,
+    kept: Vec<Arc<dyn Send + Sync>>,
+}
+
+impl Exported {
+    /// The queues as they were given up. Only one copy of its bytes may be used, since a driver
+    /// keeps its counters there.
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// This rank's own heap. What lies at an offset in it lies at the same offset in each region.
+    pub fn heap(&self) -> SegmentDescriptor {
+        self.heap
+    }
+
+    /// Keeps `owner` alive for as long as the queues.
+    pub(crate) fn keeping(mut self, owner: Arc<dyn Send + Sync>) -> Self {
+        self.kept.push(owner);
+        self
+    }
+}
+
+impl fmt::Debug for Exported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Exported").field(&self.image.shape()).finish()
+    }
+}
+
+impl<R: Routing, S: Default> QpTable<R, S> {
+    /// Gives every queue up to another driver. Those in use must be drained and polled; the rest
+    /// are made now, with CQs as deep as their send rings, which the vendor's drivers assume.
+    ///
+    /// A software device polls their doorbells from now on, at least once a millisecond.
+    #[expect(clippy::result_large_err, reason = "the table comes back")]
+    pub fn export(mut self) -> Result<Exported, Rejected<Self, TableError>> {
+        match self.surrender() {
+            Ok((image, cells)) => Ok(Exported {
+                _result_cells: cells,
+                image,
+                heap: self.own_heap(),
+                kept: vec![self.directory().clone()],
+                _pairs: self.into_links().into_iter().map(|link| link.pair).collect(),
+            }),
+            Err(error) => Err(Rejected { error, returned: self }),
+        }
+    }
+
+    fn own_heap(&self) -> SegmentDescriptor {
+        self.directory().endpoints()[self.directory().me()].heap
+    }
+
+    fn surrender(&mut self) -> Result<(Image, Segment), TableError> {
+        if let Some(link) = self.links().iter().find(|link| !link.pair.can_surrender()) {
+            return Err(TableError::Busy { route: link.route });
+        }
+        let (me, size) = (self.directory().me(), self.directory().endpoints().len());
+        let (qp_num, heap_len) = (self.config().qp_num, self.own_heap().len);
+        let cells = self.directory().device().allocate(size * CELL_STRIDE, Rights::Local)?;
+        let image = Image::from_fn(Shape { kind: R::KIND, me, size, qp_num, heap_len }, |route| {
+            let link = self.link_made_by(route, |port, config| {
+                QueuePair::with_cq_depth(port.provider(), config, config.send_depth)
+            })?;
+            let ([send, completions], heap) = (link.pair.surrender()?, link.heap);
+            Ok(Entry {
+                send,
+                completions,
+                cqes_requested: completions.tail,
+                service_level: 0,
+                result_cell: cells.addr() + (route.pe * CELL_STRIDE) as u64,
+                region: Region { target: heap.target(), addr: heap.addr(), len: heap.len() as u64 },
+            })
+        })?;
+        Ok((image, cells))
+    }
+}
