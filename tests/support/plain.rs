@@ -16,7 +16,7 @@ use udma::provider::{
 };
 use udma::sqe::{Counter, Depth, Eid, Id, Key, Limits, Tpn};
 use udma::{Device, QueueAddress, Result, Status};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// The bytes on each side of a send ring, which the driver must never touch.
 pub const GUARD: usize = 256;
@@ -26,7 +26,7 @@ pub const DIRT: u8 = 0xa5;
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub limits: Limits,
-    /// Where send and receive counters start.
+    /// Where every ring's counters start.
     pub first: Counter,
     pub direct_wqe: bool,
     /// Added to one queue's id to get the next.
@@ -61,7 +61,8 @@ impl Memory {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        (0..self.0.len()).map(|offset| self.read(offset)).collect()
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr(), self.0.len()) }.to_vec()
     }
 }
 
@@ -94,6 +95,22 @@ pub struct Queue {
 }
 
 impl Queue {
+    pub fn doorbell(&self) -> u32 {
+        self.page.read(0x80)
+    }
+
+    /// The bytes of `count` blocks from index `first` on, round the ring's end.
+    pub fn blocks(&self, first: Counter, count: u32) -> Vec<u8> {
+        let len = self.guarded_ring.0.len() - 2 * GUARD;
+        let offset = |block| GUARD + (first + block).0 as usize * 64 % len;
+        (0..count).flat_map(|block| self.guarded_ring.read::<[u8; 64]>(offset(block))).collect()
+    }
+
+    pub fn guards_are_intact(&self) -> bool {
+        let ends = [0, self.guarded_ring.0.len() - GUARD];
+        ends.iter().all(|&at| self.guarded_ring.read::<[u8; GUARD]>(at) == [DIRT; GUARD])
+    }
+
     /// The entry that ends the WQE whose last block is just before `end`.
     pub fn completion(&self, end: Counter, status: Status) -> Entry {
         Entry {
@@ -119,6 +136,24 @@ pub struct Hardware {
     pub queues: Vec<Queue>,
     /// Makes destroying a queue and releasing a segment fail.
     pub clings: bool,
+    /// How often the driver has tried to release a segment.
+    pub releases: u32,
+    /// Whether a send CQ and a receive CQ have an event for the driver to acknowledge.
+    pub events: [bool; 2],
+}
+
+impl Hardware {
+    /// Ends, on the first send CQ, the WQE of `queue` whose last block is just before `end`.
+    pub fn complete(&mut self, queue: usize, end: Counter, status: Status) {
+        let entry = self.queues[queue].completion(end, status);
+        self.cqs[0].push(entry.encode());
+    }
+
+    /// Says, on the first send CQ, that the flush of `queue` is done.
+    pub fn end_flush(&mut self, queue: usize) {
+        let entry = self.queues[queue].completion(Counter(0), Status::Success);
+        self.cqs[0].push(Entry { side: Side::FlushDone { user_data: 0 }, ..entry }.encode());
+    }
 }
 
 #[derive(Clone)]
@@ -154,12 +189,17 @@ impl Plain {
     fn cq(&self, depth: Depth) -> Result<CqParts> {
         let (ring, page) =
             (Memory::new(depth.get() as usize * size_of::<Cqe>())?, Memory::new(128)?);
+        let first = self.settings.first;
+        let mut cq = Cq { ring: ring.clone(), page: page.clone(), depth, pi: first - depth.get() };
+        // The lap before `first`, so that no entry looks new.
+        (0..depth.get()).for_each(|_| cq.push(Cqe::new_zeroed()));
+        page.write(0, first.0 & CQ_INDEX_MASK);
         let cqs = &mut self.hardware().cqs;
-        cqs.push(Cq { ring: ring.clone(), page: page.clone(), depth, pi: Counter(0) });
+        cqs.push(cq);
         Ok(CqParts {
             id: Id::new(cqs.len() as u32)?,
             ring: ring.0,
-            first: Counter(0),
+            first,
             record: Record::new(&page.0, 0, CQ_INDEX_MASK, None)?,
             arm: Some(ArmDoorbell::new(&page.0, None)?),
         })
@@ -206,6 +246,7 @@ impl Registration for Plain {
     }
 
     fn release(&mut self) -> Result<()> {
+        self.hardware().releases += 1;
         self.let_go()
     }
 }
@@ -244,7 +285,7 @@ impl Group for Plain {
     }
 
     fn take_events(&mut self) -> Result<[bool; 2]> {
-        Ok([false; 2])
+        Ok(std::mem::take(&mut self.hardware().events))
     }
 }
 
