@@ -34,8 +34,14 @@ impl QueueGroup {
     }
 
     fn wait_longer(&mut self, timeout: Duration) -> Result<Completion> {
-        self.close_buffer_tails();
-        self.wait_for(Patience::new("a completion", timeout), Wake::Completion, Self::poll_one)
+        self.wait_for(Patience::new("a completion", timeout), Wake::Completion, |group| {
+            let found = group.poll_one()?;
+            if found.is_none() {
+                // After each poll, since a full ring has no room to close its tail until then.
+                group.close_buffer_tails();
+            }
+            Ok(found)
+        })
     }
 
     /// Waits for the next message: spinning at first, then asleep.

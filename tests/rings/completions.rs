@@ -1,6 +1,8 @@
 //! Matching CQEs to requests, however odd they are; and arming.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+use std::time::Duration;
 
 use udma::Status::{RemoteAccessAbort, Success};
 use udma::cq::{Arrival, Entry, Side};
@@ -8,7 +10,7 @@ use udma::sqe::{Counter, Id, Opcode};
 use udma::{Error, Status, Wake, Work};
 
 use crate::support::plain::{Plain, Settings};
-use crate::{DEPTH, Rig, config, group_of_two, starting_at};
+use crate::{DEPTH, Rig, asks_for_cqe, config, group_of_two, starting_at};
 
 fn with_nops(count: u64) -> Rig {
     let mut rig = Rig::new();
@@ -69,6 +71,35 @@ fn an_unsignalled_request_is_heard_of_when_it_fails_or_holds_a_buffer() {
     rig.complete(4, RemoteAccessAbort);
     rig.complete(6, Success);
     assert_eq!(rig.ends(), [(2, Success), (4, RemoteAccessAbort), (6, Success)]);
+}
+
+#[test]
+fn waiting_gets_back_an_unsignalled_buffer_that_filled_the_ring() {
+    let mut rig = Rig::new();
+    (1..DEPTH).for_each(|_| rig.pair.post(Work::nop().unsignalled()).unwrap());
+    let last = Work::put(rig.device.buffer(8).unwrap(), rig.remote.at(0));
+    rig.pair.post(last.id(1).unsignalled()).unwrap();
+
+    let plain = rig.plain.clone();
+    // A slow device: the wait starts while there is no room for a closing NOP.
+    let device = thread::spawn(move || {
+        let mut done = Counter(0);
+        for _ in 0..500 {
+            thread::sleep(Duration::from_millis(20));
+            let mut hardware = plain.hardware();
+            while done.0 != hardware.queues[0].doorbell() {
+                done += 1;
+                if asks_for_cqe(&hardware.queues[0].blocks(done - 1, 1)) {
+                    hardware.complete(0, done, Success);
+                }
+            }
+            if done.0 > DEPTH {
+                return;
+            }
+        }
+    });
+    assert_eq!(rig.pair.wait(Duration::from_secs(5)).unwrap().id, 1);
+    device.join().unwrap();
 }
 
 #[test]
