@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::blocking::{Borrowed, Lent};
 use super::pieces::Pieces;
 use super::send::Audience;
-use super::{QueueGroup, QueuePair};
+use super::{QueueGroup, QueuePair, State};
 use crate::error::Result;
 use crate::mapping::SharedBytes;
 use crate::memory::{Rights, Segment};
@@ -121,6 +121,11 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
         let len = piece.bytes().len();
         if self.halves[0].used + len > HALF {
             self.turn()?;
+        }
+        let send = &self.lent.0.queue().send;
+        if send.state != State::Ready {
+            // The device may still be reading the buffer for a call that timed out.
+            return Err(crate::Error::QueueStopped { queue: send.id });
         }
         let (buffer, offset) = (self.buffer()?, self.base + self.halves[0].used);
         let place = buffer.range(offset, len)?;

@@ -8,7 +8,7 @@ use udma::queue::State;
 use udma::{Error, QueueConfig, Rights, Work};
 
 use crate::support::plain::Settings;
-use crate::{DEPTH, Rig, config, starting_at};
+use crate::{DEPTH, Rig, config, source_of, starting_at};
 
 #[test]
 fn only_the_failures_that_suspend_a_queue_stop_it() {
@@ -82,6 +82,16 @@ fn a_wait_that_times_out_leaves_the_request_running() {
     assert_eq!((rig.pair.state(), rig.plain.hardware().releases), (State::Ready, 0));
     rig.complete(1, Success);
     assert_eq!(rig.pair.wait(Duration::MAX).unwrap().id, 1);
+}
+
+#[test]
+fn a_put_after_a_time_out_leaves_the_data_of_the_earlier_one_alone() {
+    let mut rig = Rig::new();
+    assert_err!(rig.pair.put(&[1; 1000], rig.remote.at(0)), Error::TimedOut { .. });
+    assert_eq!(rig.pair.state(), State::Flushing);
+    assert_err!(rig.pair.put(&[2; 1000], rig.remote.at(4096)), Error::QueueStopped { .. });
+    // SAFETY: the queue keeps its bounce buffers, which the device may still read.
+    assert!(unsafe { source_of(&rig.blocks(0, 1)) } == [1; 1000]);
 }
 
 #[test]
