@@ -9,7 +9,7 @@ use udma::sqe::Sge;
 use udma::{GroupConfig, Work};
 
 use crate::rig::{End, Kind, LONG, Rig, body, each_memory, each_rig, noise, queue};
-use crate::setups::each_setup;
+use crate::setups::{each_device, each_setup};
 
 #[test]
 fn a_message_arrives_with_its_bytes_its_immediate_and_its_sender() {
@@ -115,6 +115,18 @@ fn a_send_waits_for_a_late_receive_without_blocking_its_poster() {
         rig.far.offer(0, 8);
         (0..2).for_each(|_| drop(rig.near.pair.wait(LONG).unwrap().ok().unwrap()));
         assert_eq!((body(&rig.far.message()), memory.word(0)), (&b"early"[..], 1));
+    });
+}
+
+#[test]
+fn a_sender_finds_a_lone_receive_wherever_the_counters_stand() {
+    each_device(|mut config| {
+        for first_index in [1, 64, 1 << 31, u32::MAX - 64, u32::MAX - 62, u32::MAX - 1] {
+            config.first_index = first_index;
+            let mut rig = Rig::new(config);
+            rig.far.offer(0, 8);
+            assert_eq!(rig.near.run(Work::send(b"", &rig.peer)).status, Success, "{first_index}");
+        }
     });
 }
 

@@ -16,7 +16,7 @@ const SMALL: Limits = Limits {
 };
 
 /// The first changes nothing.
-const VARIANTS: [fn(&mut Config); 7] = [
+const VARIANTS: [fn(&mut Config); 8] = [
     |_| {},
     |config| config.limits = SMALL,
     |config| config.registered_only = true,
@@ -24,6 +24,7 @@ const VARIANTS: [fn(&mut Config); 7] = [
     |config| (config.first_index, config.direct_wqe) = ((1 << 16) - 3, true),
     |config| config.first_index = (1 << 22) - 3,
     |config| config.first_index = (1 << 24) - 3,
+    |config| config.first_index = u32::MAX - 2,
 ];
 
 fn each_of(variants: &[fn(&mut Config)], mut test: impl FnMut(Config)) {

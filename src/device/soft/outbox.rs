@@ -62,6 +62,8 @@ impl Outbox {
                 .ok()
         };
         let (inbox, channel) = (Inbox::new(map()?, depth).ok()?, Channel::new(map()?, depth).ok()?);
+        // The turns may stand anywhere, but no open offer is a lap or more behind any other.
+        let some_turn = Offer::from(inbox.offer(Counter(0)).load(Acquire)).turn();
         Some(Self {
             way,
             tally,
@@ -70,7 +72,7 @@ impl Outbox {
             inbox,
             channel,
             number: Some(head.channel).filter(|number| (1..Offer::CLOSED).contains(number))?,
-            next: Counter(0),
+            next: Counter(some_turn) - (depth.get() - 1),
             events: fds.next(),
             raised: 0,
             _line: line,
