@@ -7,6 +7,7 @@ mod expect;
 mod blocking;
 mod child;
 mod contention;
+mod costs;
 mod deaths;
 mod events;
 mod failures;

@@ -133,10 +133,10 @@ impl Node {
         self.wake();
     }
 
-    pub(super) fn take_arrivals(&self) -> Vec<Weak<Shared>> {
-        match self.has_arrivals.load(SeqCst) && self.has_arrivals.swap(false, SeqCst) {
-            true => std::mem::take(&mut self.arrivals.lock()),
-            false => Vec::new(),
+    /// Empties the list in place, so that the next hand-over allocates nothing.
+    pub(super) fn take_arrivals(&self, each: impl FnMut(Weak<Shared>)) {
+        if self.has_arrivals.load(SeqCst) && self.has_arrivals.swap(false, SeqCst) {
+            self.arrivals.lock().drain(..).for_each(each);
         }
     }
 

@@ -98,11 +98,11 @@ impl Engine {
 
     /// Returns whether any queue moved.
     fn run_groups(&mut self) -> bool {
-        for group in self.node.take_arrivals() {
+        self.node.take_arrivals(|group| {
             if !self.groups.iter().any(|known| known.ptr_eq(&group)) {
                 self.groups.push(group);
             }
-        }
+        });
         self.groups.iter().filter_map(Weak::upgrade).filter(|group| group.run_lent().0).count() > 0
     }
 
