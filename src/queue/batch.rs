@@ -21,7 +21,7 @@ pub struct Batch<'q> {
 impl<'q> Batch<'q> {
     #[inline(always)]
     pub(super) fn new(queue: &'q mut SendQueue) -> Self {
-        Self { cursor: queue.cursor, limits: queue.limits, queue }
+        Self { cursor: queue.cursor.lend(), limits: queue.limits, queue }
     }
 
     #[inline(always)]
@@ -58,8 +58,8 @@ impl Batch<'_> {
 impl Drop for Batch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.cursor.pi != self.queue.pi() {
-            self.queue.cursor = self.cursor;
+        let before = std::mem::replace(&mut self.queue.cursor, self.cursor);
+        if self.cursor.pi != before.pi {
             self.queue.ring();
         }
     }

@@ -102,6 +102,13 @@ impl Note {
     pub(super) fn blank(&mut self, at: Counter) {
         (self.due, self.label.audience) = (Audience::Nobody.mark(at), Audience::Nobody);
     }
+
+    /// Blanks it, and forgets any buffer that a forgotten batch left in it.
+    #[inline(always)]
+    pub(super) fn clear(&mut self, at: Counter) {
+        std::mem::forget(self.buffer.take());
+        self.blank(at);
+    }
 }
 
 impl Default for Note {
@@ -264,7 +271,7 @@ impl SendQueue {
 
     /// Starts again from 0. Every WQE has ended.
     pub(super) fn restart(&mut self) {
-        self.ring.notes().iter_mut().for_each(|note| note.blank(Counter(0)));
+        self.ring.notes().iter_mut().for_each(|note| note.clear(Counter(0)));
         (self.ci, self.cursor) = (Counter(0), Cursor::at(Counter(0)));
         self.state = State::Ready;
     }

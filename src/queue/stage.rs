@@ -24,11 +24,21 @@ pub(super) struct Cursor {
     /// full ring, a new lap, a long silence, a stop) all hide behind this one comparison.
     pub(super) limit: Counter,
     stamp: Control,
+    /// Whether a batch took a copy and has not brought it back.
+    lent: bool,
 }
 
 impl Cursor {
     pub(super) fn at(pi: Counter) -> Self {
-        Self { pi, signalled: pi, noted: pi, limit: pi, stamp: Control::new() }
+        Self { pi, signalled: pi, noted: pi, limit: pi, stamp: Control::new(), lent: false }
+    }
+
+    /// The copy for a batch. If that is forgotten, the next post passes `limit` and cleans up.
+    #[inline(always)]
+    pub(super) fn lend(&mut self) -> Self {
+        let copy = *self;
+        (self.limit, self.lent) = (self.pi, true);
+        copy
     }
 
     /// Moves `limit` on for a WQE that fits and ends at `end`. Returns that WQE's stamp.
@@ -94,6 +104,10 @@ impl Stage<'_> {
             }
             if used + checked.blocks > depth {
                 return Err(Error::QueueFull { needed: checked.blocks, free: depth - used, depth });
+            }
+            if std::mem::take(&mut cursor.lent) {
+                // A forgotten batch may have left buffers, which are not this request's to return.
+                (0..slots.depth().get() - used).for_each(|ahead| notes.at(start + ahead).clear(start));
             }
             stamp = cursor.renew(start + checked.blocks, *self.ci, slots.depth(), depth);
             // Or the compiler would keep a counter in a batch's loop for each use of this one.

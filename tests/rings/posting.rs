@@ -2,9 +2,9 @@
 
 use std::mem;
 
-use udma::Status::Success;
+use udma::Status::{RemoteAccessAbort, Success};
 use udma::sqe::Counter;
-use udma::{QueueConfig, Work};
+use udma::{Error, QueueConfig, Work};
 
 use crate::support::plain::{DIRT, Settings};
 use crate::support::vectors::wqes;
@@ -70,19 +70,43 @@ fn a_batch_rings_once_at_its_end_and_keeps_what_came_before_a_refusal() {
     assert_eq!(rig.ends(), [(1, Success), (2, Success)]);
 }
 
-#[test]
-fn a_forgotten_batch_keeps_its_buffers_and_goes_out_with_the_next_doorbell() {
-    let mut rig = Rig::with(Settings { direct_wqe: true, ..Settings::default() }, &config());
+/// A rig on which a batch of eight buffers was forgotten.
+fn after_a_forgotten_batch() -> Rig {
+    let mut rig = Rig::new();
     let mut batch = rig.pair.batch();
-    batch.post(Work::get(rig.device.buffer(8).unwrap(), rig.remote.at(0)).id(1)).unwrap();
+    for buffer in rig.device.buffers(8, 8).unwrap() {
+        batch.post(Work::get(buffer, rig.remote.at(0))).unwrap();
+    }
     mem::forget(batch);
-    assert_eq!((rig.doorbell(), rig.plain.hardware().releases), (0, 0));
+    assert_eq!((rig.doorbell(), rig.pair.free_blocks()), (0, DEPTH));
+    rig
+}
 
-    rig.pair.post(Work::nop().id(2)).unwrap();
-    assert_eq!(rig.doorbell(), 2);
-    rig.complete(2, Success);
-    let ends: Vec<_> = rig.polled().iter().map(|end| (end.id, end.buffer.is_some())).collect();
-    assert_eq!(ends, [(1, true), (2, false)]);
+#[test]
+fn a_forgotten_batch_posts_nothing_and_leaves_no_buffer_to_later_requests() {
+    for recovers in [false, true] {
+        let mut rig = after_a_forgotten_batch();
+        if recovers {
+            rig.plain.hardware().end_flush(0);
+            rig.pair.recover().unwrap();
+        }
+        rig.pair.batch().ring();
+        rig.pair.post(Work::nop().id(1).unsignalled()).unwrap();
+        rig.pair.post(Work::nop().id(2)).unwrap();
+        assert_eq!(rig.doorbell(), 2);
+        rig.complete(1, Success);
+        rig.complete(2, Success);
+        let ends: Vec<_> = rig.polled().iter().map(|end| (end.id, end.buffer.is_some())).collect();
+        assert_eq!(ends, [(2, false)]);
+    }
+}
+
+#[test]
+fn a_forgotten_batch_hides_no_later_failure() {
+    let mut rig = after_a_forgotten_batch();
+    rig.complete(1, Success);
+    rig.complete(2, RemoteAccessAbort);
+    assert_err!(rig.pair.put(&vec![0; 100_000], rig.remote.at(0)), Error::Failed { .. });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::num::NonZeroU8;
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use udma::cq::{Cqe, Entry, Side};
 use udma::doorbell::{
@@ -183,7 +183,8 @@ impl Plain {
     }
 
     pub fn hardware(&self) -> MutexGuard<'_, Hardware> {
-        self.hardware.lock().unwrap()
+        // A failed assertion must not become a second panic while the queues are dropped.
+        self.hardware.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn cq(&self, depth: Depth) -> Result<CqParts> {
