@@ -173,6 +173,7 @@ fn bad_depths_and_sizes() {
     assert_err!(device.allocate(0, Rights::All), Error::BadSetting { value: 0, .. });
     assert_err!(device.allocate(usize::MAX, Rights::All), Error::BadSetting { .. });
     assert_err!(device.register(Vec::<u8>::new(), Rights::All), Error::BadSetting { .. });
+    assert_err!(device.buffer(0), Error::BadSetting { value: 0, .. });
     assert_err!(device.buffers(usize::MAX, 8), Error::BadSetting { .. });
 }
 

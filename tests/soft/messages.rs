@@ -18,8 +18,8 @@ fn a_message_arrives_with_its_bytes_its_immediate_and_its_sender() {
         for len in [0, 1, 12, 13, 20, 21, 64, 65, 1000, limits.max_message as usize] {
             let (data, imm) = (noise(len, len), u64::MAX - len as u64);
             let mut works = vec![
-                (Work::send(rig.near.holding(&data), &rig.peer), Arrival::Send),
-                (Work::send_imm(rig.near.holding(&data), &rig.peer, imm), Arrival::SendImm(imm)),
+                (Work::send(rig.near.part(&data), &rig.peer), Arrival::Send),
+                (Work::send_imm(rig.near.part(&data), &rig.peer, imm), Arrival::SendImm(imm)),
             ];
             if len <= limits.max_inline.into() {
                 works.push((Work::send(&*data, &rig.peer), Arrival::Send));
@@ -65,7 +65,7 @@ fn a_write_with_an_immediate_uses_up_a_receive_but_not_its_buffer() {
         for len in [0, 8, 4000] {
             let data = noise(len, len);
             rig.far.offer(3, 4);
-            rig.near.ok(Work::put_imm(rig.near.holding(&data), remote.at(5), &rig.peer, !7));
+            rig.near.ok(Work::put_imm(rig.near.part(&data), remote.at(5), &rig.peer, !7));
             let got = rig.far.message().ok().unwrap();
             assert_eq!((got.id, got.arrival, got.len), (3, Arrival::WriteImm(!7), len));
             assert_eq!((memory.get(5, len), &*got.buffer.unwrap()), (data, &[0; 4][..]));
@@ -144,7 +144,7 @@ fn several_senders_each_keep_their_order_at_one_receiver() {
                     let mut end = End::open(config, &queue());
                     let peer = end.device.connect(&address).unwrap();
                     for turn in 0..EACH {
-                        end.ok(Work::send_imm(end.holding(&text(turn)), &peer, sender));
+                        end.ok(Work::send_imm(end.part(&text(turn)), &peer, sender));
                     }
                 });
             }

@@ -19,11 +19,12 @@ fn puts_and_gets_move_exactly_their_bytes() {
             {
                 let (data, at) = (noise(offset + turn, len), remote.at(offset));
                 let inline = inline && len <= rig.near.limits().max_inline.into();
-                let source = rig.near.holding(&data);
+                let source = rig.near.part(&data);
                 rig.near.ok(if inline { Work::put(&*data, at) } else { Work::put(source, at) });
                 model[offset..][..len].copy_from_slice(&data);
                 assert!(memory.to_vec() == model, "{len} bytes at {offset}");
-                assert_eq!(rig.near.ok(Work::get(rig.near.holding(&vec![0; len]), at)), data);
+                let back = rig.near.ok(Work::get(rig.near.part(&vec![0; len]), at));
+                assert_eq!(back, [&*data, &[0xee]].concat());
             }
         }
     });

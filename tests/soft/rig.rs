@@ -1,6 +1,6 @@
 //! Two devices that know each other, and the memory that they act on.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -95,6 +95,11 @@ impl End {
         let mut buffer = self.device.buffer(bytes.len()).unwrap();
         buffer.copy_from_slice(bytes);
         buffer
+    }
+
+    /// Any bytes, even none, as the first part of a buffer.
+    pub fn part(&self, bytes: &[u8]) -> (Buffer, Range<usize>) {
+        (self.holding(&[bytes, &[0xee]].concat()), 0..bytes.len())
     }
 
     /// Posts a request and waits for its end.
