@@ -44,7 +44,12 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         &mut self,
         items: impl IntoIterator<Item = (Request<'static>, Borrowed<'a>)>,
     ) -> Result<()> {
-        self.queue_mut().send.failure = None;
+        let send = &mut self.queue_mut().send;
+        if send.state != State::Ready {
+            // The device may still be reading the bounce buffer for a call that timed out.
+            return Err(crate::Error::QueueStopped { queue: send.id });
+        }
+        send.failure = None;
         let mut bulk = Bulk { lent: Lent(self), halves: Default::default(), base: 0 };
         let added = items.into_iter().try_for_each(|(request, local)| bulk.add(request, local));
         // Whatever was refused, the pieces before it are on their way. Only a time-out is final.
@@ -121,11 +126,6 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
         let len = piece.bytes().len();
         if self.halves[0].used + len > HALF {
             self.turn()?;
-        }
-        let send = &self.lent.0.queue().send;
-        if send.state != State::Ready {
-            // The device may still be reading the buffer for a call that timed out.
-            return Err(crate::Error::QueueStopped { queue: send.id });
         }
         let (buffer, offset) = (self.buffer()?, self.base + self.halves[0].used);
         let place = buffer.range(offset, len)?;
