@@ -16,10 +16,10 @@ const CARD: &str = "UDMA_TEST_CHILD_CARD";
 const PLAYED: i32 = 42;
 
 /// In a child, plays `part` on the parent's kind of device and exits. Elsewhere, does nothing.
-pub fn in_child(part: impl FnOnce(Config)) {
+pub fn in_child(part: impl FnOnce(&Config)) {
     if let Ok(device) = env::var(DEVICE) {
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).unwrap();
-        part(device.parse().unwrap());
+        part(&device.parse().unwrap());
         process::exit(PLAYED);
     }
 }
@@ -33,11 +33,12 @@ pub fn parents_card() -> Card {
 pub struct Child(process::Child);
 
 impl Child {
-    pub fn start(config: Config, card: Option<Card>) -> Self {
+    pub fn start(config: &Config, card: Option<Card>) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
         // The harness names each thread after its test.
         command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
-        command.env(DEVICE, config.schedule.to_string());
+        let seed = config.seed.map(|seed| format!(",seed={seed}")).unwrap_or_default();
+        command.env(DEVICE, format!("{}{seed}", config.schedule));
         command.envs(card.map(|card| (CARD, hex::encode(card.to_bytes()))));
         Self(command.stdout(Stdio::null()).spawn().unwrap())
     }

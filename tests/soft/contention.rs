@@ -23,7 +23,7 @@ const REDUCED: usize = 52;
 const WORKERS: u64 = 2;
 const LANES: usize = 64;
 
-fn work(config: Config, card: Card) {
+fn work(config: &Config, card: Card) {
     let mut end = End::open(config, &queue());
     let (_, remote) = card.reach(&end.device);
     let (wide, pair) = (end.limits().cas16, &mut end.pair);
@@ -55,7 +55,7 @@ fn work(config: Config, card: Card) {
 }
 
 /// `start` starts one worker, and returns what waits for it. The owner adds too, with its CPU.
-fn contend<Join: FnOnce()>(start: impl Fn(Config, Card) -> Join) {
+fn contend<Join: FnOnce()>(start: impl Fn(&Config, Card) -> Join) {
     each_device(|config| {
         for kind in KINDS {
             let owner = End::open(config, &queue());
@@ -85,7 +85,8 @@ fn contend<Join: FnOnce()>(start: impl Fn(Config, Card) -> Join) {
 #[test]
 fn between_threads() {
     contend(|config, card| {
-        let worker = thread::spawn(move || work(config, card));
+        let config = config.clone();
+        let worker = thread::spawn(move || work(&config, card));
         || worker.join().unwrap()
     });
 }

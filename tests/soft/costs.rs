@@ -54,12 +54,12 @@ fn exercise(rig: &mut Rig, remote: &RemoteSegment, [local, landing]: [Buffer; 2]
     [local, rig.far.message().buffer.unwrap()]
 }
 
-fn count_allocations(named: Config) {
+fn count_allocations(named: &Config) {
     for (kind, registered_only) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)])
     {
-        let mut config = named;
+        let mut config = named.clone();
         config.registered_only |= registered_only;
-        let mut rig = Rig::new(config);
+        let mut rig = Rig::new(&config);
         let (_memory, remote) = rig.expose(kind, 1024);
         let mut buffers = [rig.near.holding(&[0; 500]), rig.far.holding(&[0; 500])];
         buffers = exercise(&mut rig, &remote, buffers);
@@ -91,7 +91,7 @@ fn threads(name: &str) -> Vec<String> {
     named.map(|status| status.lines().filter(telling).collect()).collect()
 }
 
-fn watch_idle_threads(config: Config) {
+fn watch_idle_threads(config: &Config) {
     let mut rig = Rig::new(config);
     let memories = KINDS.map(|kind| rig.expose(kind, 1024));
     for (_, remote) in &memories {

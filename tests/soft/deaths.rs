@@ -17,7 +17,7 @@ use crate::setups::each_device;
 const SOON: Duration = Duration::from_secs(5);
 
 /// Sends the parent a card for each kind of memory, and never calls the library again.
-fn be_a_target(config: Config) {
+fn be_a_target(config: &Config) {
     let mut end = End::open(config, &queue());
     let (parent, _) = parents_card().reach(&end.device);
     let memories = KINDS.map(|kind| Memory::new(&end.device, kind, 16, Rights::All));
@@ -27,7 +27,7 @@ fn be_a_target(config: Config) {
     thread::sleep(3 * LONG);
 }
 
-fn with_target(config: Config) -> (End, Memory, Child, [Card; 2]) {
+fn with_target(config: &Config) -> (End, Memory, Child, [Card; 2]) {
     let mut end = End::open(config, &queue());
     let own = Memory::new(&end.device, Kind::Allocated, 16, Rights::All);
     (0..2).for_each(|id| end.offer(id, 128));
@@ -106,7 +106,7 @@ fn a_stopped_peers_allocated_memory_is_still_served() {
 const MESSAGE: usize = 60_000;
 
 /// Sends long messages without end, so that it is likely to be caught inside one.
-fn flood(config: Config) {
+fn flood(config: &Config) {
     let mut end = End::open(config, &queue());
     let (parent, _) = parents_card().reach(&end.device);
     let mut buffer = end.holding(&noise(0, MESSAGE));

@@ -142,7 +142,7 @@ fn handles_outlive_their_devices() {
 #[test]
 fn any_drop_order_with_work_in_flight_closes_both_devices() {
     each_device(|config| {
-        let observer = udma::Device::soft(config).unwrap();
+        let observer = udma::Device::soft(config.clone()).unwrap();
         for seed in 0..40 {
             let mut rig = Rig::new(config);
             let (memory, remote) = rig.expose(KINDS[seed % 2], 1 << 18);

@@ -120,10 +120,11 @@ fn a_send_waits_for_a_late_receive_without_blocking_its_poster() {
 
 #[test]
 fn a_sender_finds_a_lone_receive_wherever_the_counters_stand() {
-    each_device(|mut config| {
+    each_device(|config| {
         for first_index in [1, 64, 1 << 31, u32::MAX - 64, u32::MAX - 62, u32::MAX - 1] {
+            let mut config = config.clone();
             config.first_index = first_index;
-            let mut rig = Rig::new(config);
+            let mut rig = Rig::new(&config);
             rig.far.offer(0, 8);
             assert_eq!(rig.near.run(Work::send(b"", &rig.peer)).status, Success, "{first_index}");
         }

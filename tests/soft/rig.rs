@@ -82,8 +82,8 @@ pub struct End {
 }
 
 impl End {
-    pub fn open(config: Config, queue: &QueueConfig) -> Self {
-        let device = Device::soft(config).unwrap();
+    pub fn open(config: &Config, queue: &QueueConfig) -> Self {
+        let device = Device::soft(config.clone()).unwrap();
         Self { pair: device.queue_pair(queue).unwrap(), device }
     }
 
@@ -162,11 +162,11 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self::with(config, &queue())
     }
 
-    pub fn with(config: Config, queue: &QueueConfig) -> Self {
+    pub fn with(config: &Config, queue: &QueueConfig) -> Self {
         let (near, far) = (End::open(config, queue), End::open(config, queue));
         Self { peer: near.device.connect(&far.pair.address()).unwrap(), near, far }
     }
