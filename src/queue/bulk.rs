@@ -7,6 +7,8 @@
 use std::borrow::BorrowMut;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::blocking::{Borrowed, Lent};
 use super::pieces::Pieces;
 use super::send::Audience;
@@ -26,7 +28,7 @@ struct Half<'a> {
     /// The end of the last WQE that uses it, once it is on the wire.
     end: Option<Counter>,
     /// Where each range of it is to be copied when that WQE has ended.
-    landings: Vec<(usize, &'a SharedBytes)>,
+    landings: SmallVec<[(usize, &'a SharedBytes); 2]>,
 }
 
 struct Bulk<'q, 'a, G: BorrowMut<QueueGroup>> {

@@ -8,6 +8,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::completions::CqWriter;
 use super::execute::Executor;
 use super::send::{Ended, SendUnit, Turn, decode};
@@ -267,7 +269,7 @@ fn run_part(
     from: u64,
     to: u64,
 ) -> Result<(), Halt> {
-    let mut sges = Vec::new();
+    let mut sges = SmallVec::<[Sge; Opcode::Write.max_sges()]>::new();
     let payload = match request.payload {
         Payload::Inline(bytes) => Payload::Inline(&bytes[from as usize..to as usize]),
         Payload::Sges(all) => {
