@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use thiserror::Error;
+use zerocopy::FromZeros;
 
 use super::Status;
 use super::layout::{Cqe, Head, Origin};
@@ -145,13 +146,18 @@ impl Entry {
     #[inline]
     pub fn decode(cqe: &Cqe) -> Result<Self, CqeError> {
         let Cqe { head, origin, byte_count, user_data, remote_eid, .. } = *cqe;
-        let status = Status::from_codes(head.status(), head.substatus());
+        let status = cqe.status();
         if let Status::Invalid { code, subcode } = status {
             return Err(CqeError::InvalidStatus { code, subcode });
         }
         Ok(Self {
             side: match (head.receive(), head.flush_done()) {
-                (true, _) => decode_receive(cqe)?,
+                (true, _) => {
+                    let arrival = cqe.arrival()?;
+                    let inline =
+                        cqe.inline(arrival)?.and_then(|bytes| InlineData::new(arrival, bytes));
+                    Side::Receive { arrival, inline }
+                }
                 (false, true) => Side::FlushDone { user_data },
                 (false, false) => Side::Send { user_data },
             },
@@ -170,68 +176,77 @@ impl Entry {
     /// The CQE that a device writes to say this.
     #[inline(always)]
     pub fn encode(&self) -> Cqe {
-        let (code, subcode) = self.status.codes();
-        let mut head = Head::new()
+        let head = Head::new()
             .with_is_jetty(self.is_jetty)
             .with_owner(self.owner)
-            .with_status(code)
-            .with_substatus(subcode)
-            .with_entry_idx(self.entry_idx)
-            .with_local_id_low(self.local_id.get() as u16);
-        let (user_data, data) = match self.side {
-            Side::Send { user_data } => (user_data, [0; DATA_BYTES]),
+            .with_entry_idx(self.entry_idx);
+        let origin = Origin::new().with_remote_id(self.remote_id).with_tpn(self.tpn);
+        let (byte_count, remote_eid) = (self.byte_count, self.remote_eid.words());
+        let mut cqe = Cqe { head, origin, byte_count, remote_eid, ..Cqe::new_zeroed() };
+        cqe.set_status(self.status);
+        cqe.set_local_id(self.local_id);
+        match self.side {
+            Side::Send { user_data } => cqe.user_data = user_data,
             Side::FlushDone { user_data } => {
-                head.set_flush_done(true);
-                (user_data, [0; DATA_BYTES])
+                (cqe.head, cqe.user_data) = ({ cqe.head }.with_flush_done(true), user_data)
             }
-            Side::Receive { arrival, inline } => (0, encode_receive(arrival, inline, &mut head)),
+            Side::Receive { arrival, inline } => {
+                cqe.set_arrival(arrival);
+                if let Some(message) = inline
+                    && let Some(place) = cqe.make_inline(arrival, message.len())
+                {
+                    place.copy_from_slice(&message);
+                }
+            }
+        }
+        cqe
+    }
+}
+
+/// # Receives
+///
+/// The parts of a receive's CQE, one at a time, for those who need no [`Entry`].
+impl Cqe {
+    #[inline(always)]
+    pub(crate) fn arrival(&self) -> Result<Arrival, CqeError> {
+        let word = self.data.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
+        match { self.head }.opcode() {
+            0 => Ok(Arrival::Send),
+            1 => Ok(Arrival::SendImm(word)),
+            2 => Ok(Arrival::SendInv(KeyWord::from(word).into())),
+            3 => Ok(Arrival::WriteImm(word)),
+            unknown => Err(CqeError::UnknownOpcode(unknown)),
+        }
+    }
+
+    /// The message, if it is in the CQE.
+    #[inline(always)]
+    pub(crate) fn inline(&self, arrival: Arrival) -> Result<Option<&[u8]>, CqeError> {
+        let (len, max) = (self.byte_count, arrival.max_inline());
+        match self.data[DATA_BYTES - max..].get(..len as usize) {
+            _ if !{ self.head }.inline() => Ok(None),
+            None => Err(CqeError::InlineTooLong { len, max }),
+            message => Ok(message),
+        }
+    }
+
+    /// Marks the message as inline, and returns its place, if `len` bytes fit.
+    #[inline(always)]
+    pub(crate) fn make_inline(&mut self, arrival: Arrival, len: usize) -> Option<&mut [u8]> {
+        let place = self.data[DATA_BYTES - arrival.max_inline()..].get_mut(..len)?;
+        self.head = { self.head }.with_inline(true);
+        Some(place)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_arrival(&mut self, arrival: Arrival) {
+        let (opcode, word) = match arrival {
+            Arrival::Send => (0, 0),
+            Arrival::SendImm(imm) => (1, imm),
+            Arrival::SendInv(key) => (2, KeyWord::from(key).into_bits()),
+            Arrival::WriteImm(imm) => (3, imm),
         };
-        let origin = Origin::new()
-            .with_local_id_high((self.local_id.get() >> 16) as u8)
-            .with_remote_id(self.remote_id)
-            .with_tpn(self.tpn);
-        let remote_eid = self.remote_eid.words();
-        Cqe { head, origin, byte_count: self.byte_count, user_data, remote_eid, data }
+        self.head = { self.head }.with_receive(true).with_opcode(opcode);
+        self.data[..8].copy_from_slice(&word.to_le_bytes());
     }
-}
-
-#[inline]
-fn decode_receive(&Cqe { head, byte_count, data, .. }: &Cqe) -> Result<Side, CqeError> {
-    let word = u64::from_le_bytes(std::array::from_fn(|byte| data[byte]));
-    let arrival = match head.opcode() {
-        0 => Arrival::Send,
-        1 => Arrival::SendImm(word),
-        2 => Arrival::SendInv(KeyWord::from(word).into()),
-        3 => Arrival::WriteImm(word),
-        unknown => return Err(CqeError::UnknownOpcode(unknown)),
-    };
-    if !head.inline() {
-        return Ok(Side::Receive { arrival, inline: None });
-    }
-    let max = arrival.max_inline();
-    let message = data[DATA_BYTES - max..].get(..byte_count as usize);
-    let message = message.ok_or(CqeError::InlineTooLong { len: byte_count, max })?;
-    Ok(Side::Receive { arrival, inline: InlineData::new(arrival, message) })
-}
-
-#[inline]
-fn encode_receive(
-    arrival: Arrival,
-    inline: Option<InlineData>,
-    head: &mut Head,
-) -> [u8; DATA_BYTES] {
-    let (opcode, word) = match arrival {
-        Arrival::Send => (0, 0),
-        Arrival::SendImm(imm) => (1, imm),
-        Arrival::SendInv(key) => (2, KeyWord::from(key).into_bits()),
-        Arrival::WriteImm(imm) => (3, imm),
-    };
-    *head = head.with_receive(true).with_opcode(opcode).with_inline(inline.is_some());
-    let mut data = [0; DATA_BYTES];
-    data[..8].copy_from_slice(&word.to_le_bytes());
-    if let Some(inline) = inline {
-        let room = arrival.max_inline();
-        data[DATA_BYTES - room..].copy_from_slice(&inline.bytes[..room]);
-    }
-    data
 }

@@ -3,6 +3,7 @@
 use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::Status;
 use crate::sqe::layout::assert_layout;
 use crate::sqe::{Id, Tpn};
 
@@ -24,9 +25,9 @@ pub struct Head {
     /// For a send: the queue's flush has ended, and this CQE belongs to no WQE.
     pub flush_done: bool,
     __: u8,
-    /// The second half of a [`Status`](super::Status).
+    /// The second half of a [`Status`].
     pub substatus: u8,
-    /// The first half of a [`Status`](super::Status).
+    /// The first half of a [`Status`].
     pub status: u8,
     /// For a send, the low bits of the index of the WQE's last block; for a receive, its slot.
     pub entry_idx: u16,
@@ -70,6 +71,25 @@ pub struct Cqe {
 }
 
 impl Cqe {
+    /// How the request ended.
+    #[inline(always)]
+    pub fn status(&self) -> Status {
+        let head = self.head;
+        Status::from_codes(head.status(), head.substatus())
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_status(&mut self, status: Status) {
+        let (code, subcode) = status.codes();
+        self.head = { self.head }.with_status(code).with_substatus(subcode);
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_local_id(&mut self, id: Id) {
+        self.head = { self.head }.with_local_id_low(id.get() as u16);
+        self.origin = { self.origin }.with_local_id_high((id.get() >> 16) as u8);
+    }
+
     /// The queue that this CQE is for.
     #[inline(always)]
     pub fn local_id(&self) -> Id {

@@ -3,7 +3,7 @@
 //! The entry at `ci` is new when its owner bit is that of the current lap. The device writes that
 //! bit last, and reuses an entry only after the consumer index has passed it.
 
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use zerocopy::transmute;
 
@@ -19,6 +19,24 @@ use crate::sqe::{Counter, Depth, Id};
 pub(crate) type CqeSlot = Slot<[u64; 8]>;
 
 impl CqeSlot {
+    /// Writes an entry, its first word last.
+    #[inline(always)]
+    pub(crate) fn publish(&self, cqe: Cqe) {
+        let [head, body @ ..]: [u64; 8] = transmute!(cqe);
+        for (index, word) in body.into_iter().enumerate() {
+            self.write(1 + index, word);
+        }
+        // Pairs with `head`, so that whoever sees this one never reads an older body.
+        self.first_word().store(head, Release);
+    }
+
+    /// A copy of the whole entry.
+    #[inline(always)]
+    pub(crate) fn copy(&self) -> Cqe {
+        let words: [u64; 8] = std::array::from_fn(|word| self.read(word));
+        transmute!(words)
+    }
+
     /// The first word. If its owner bit is new, [`barrier::consume`] must come before any use.
     #[inline(always)]
     pub(crate) fn head(&self) -> Head {
@@ -118,10 +136,9 @@ impl CompletionRing {
             return None;
         }
         barrier::consume();
-        let slot = self.ring.slot(self.ci);
-        let words: [u64; 8] = std::array::from_fn(|word| slot.read(word));
+        let cqe = self.ring.slot(self.ci).copy();
         self.advance(1);
-        Some(transmute!(words))
+        Some(cqe)
     }
 
     /// Notes that this CQ's events were acknowledged.

@@ -9,7 +9,7 @@ use std::{fmt, ptr};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::{Error, Result};
-use crate::sqe::check_aligned;
+use crate::sqe::{Sge, check_aligned};
 
 mod sealed {
     pub trait Sealed {}
@@ -42,6 +42,17 @@ impl SharedBytes {
     pub(crate) unsafe fn from_raw<'a>(start: *mut u8, len: usize) -> &'a Self {
         // SAFETY: `Self` is a transparent slice of bytes; the caller vouches for the memory.
         unsafe { &*(ptr::slice_from_raw_parts(start, len) as *const Self) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::from_raw`], of the bytes that the SGE names.
+    #[inline(always)]
+    pub(crate) unsafe fn of_sge(sge: &Sge) -> &Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self::from_raw(ptr::with_exposed_provenance_mut(sge.addr as usize), sge.len as usize)
+        }
     }
 
     #[inline(always)]
@@ -81,6 +92,14 @@ impl SharedBytes {
         Ok(unsafe { Self::from_raw(self.as_ptr().cast::<u8>().add(offset), len) })
     }
 
+    /// [`Self::range`] for a caller that has no use for the error.
+    #[inline(always)]
+    pub(crate) fn get(&self, offset: usize, len: usize) -> Option<&Self> {
+        let bytes = self.0.get(offset..offset.wrapping_add(len))?;
+        // SAFETY: they are a part of `self`.
+        Some(unsafe { Self::from_raw(bytes.as_ptr().cast_mut().cast(), len) })
+    }
+
     /// Copies the bytes at `offset` into `into`.
     #[inline(always)]
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
@@ -92,7 +111,7 @@ impl SharedBytes {
     /// Copies `bytes` to `offset`.
     #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.range(offset, bytes.len())?.copy_from(bytes.into());
+        self.range(offset, bytes.len())?.store(bytes);
         Ok(())
     }
 
@@ -112,6 +131,30 @@ impl SharedBytes {
         Ok(unsafe { &*bytes.as_ptr().cast::<A>() })
     }
 
+    /// [`Self::copy_from`] for bytes that stay as they are, which may then live in a register.
+    #[inline(always)]
+    pub(crate) fn store(&self, bytes: &[u8]) {
+        if let (Ok(bytes), Some(word)) = (bytes.try_into(), self.word::<AtomicU64>()) {
+            word.store(u64::from_ne_bytes(bytes), Relaxed);
+        } else if let (Ok(bytes), Some(word)) = (bytes.try_into(), self.word::<AtomicU32>()) {
+            word.store(u32::from_ne_bytes(bytes), Relaxed);
+        } else if bytes.len() <= 8 {
+            let mut copy = [0; 8];
+            copy[..bytes.len()].copy_from_slice(bytes);
+            self.copy_from(copy[..bytes.len()].into());
+        } else {
+            self.copy_from(bytes.into());
+        }
+    }
+
+    /// The bytes as an atomic, if they are exactly one and aligned.
+    #[inline(always)]
+    pub(crate) fn word<A: Atomic>(&self) -> Option<&A> {
+        let start = self.as_ptr().cast::<A>();
+        // SAFETY: the bytes are an aligned `A`, and any bytes are a valid atomic.
+        (self.len() == size_of::<A>() && start.is_aligned()).then(|| unsafe { &*start })
+    }
+
     /// Copies as many bytes as both sides have.
     #[inline(always)]
     pub(crate) fn copy_from(&self, source: Source<'_>) {
@@ -121,7 +164,7 @@ impl SharedBytes {
         unsafe {
             if len == 8 && (to.addr() | source.start.addr()).is_multiple_of(8) {
                 copy_word(to, source.start, 8);
-            } else if len > 8 {
+            } else if len > 8 || !len.is_power_of_two() {
                 copy_opaquely(to, source.start, len);
             } else {
                 copy_short(to, source.start, len);
@@ -173,6 +216,25 @@ impl Source<'_> {
         })
     }
 
+    /// Copies the bytes into `sges`, in order, for as far as both go.
+    ///
+    /// # Safety
+    ///
+    /// Each SGE that is not empty must be writable, and under no plain reference.
+    #[inline(always)]
+    pub(crate) unsafe fn scatter(mut self, sges: &[Sge]) {
+        for sge in sges {
+            if self.len == 0 {
+                break;
+            }
+            if sge.len != 0 {
+                // SAFETY: the caller's promise.
+                unsafe { SharedBytes::of_sge(sge) }.copy_from(self);
+                self = self.part(sge.len as usize, usize::MAX);
+            }
+        }
+    }
+
     /// Up to `len` bytes from `offset` on.
     #[inline(always)]
     pub(crate) fn part(self, offset: usize, len: usize) -> Self {
@@ -192,6 +254,35 @@ impl<'a> From<&'a SharedBytes> for Source<'a> {
     #[inline(always)]
     fn from(bytes: &'a SharedBytes) -> Self {
         Self { start: bytes.as_ptr().cast(), len: bytes.len(), borrow: PhantomData }
+    }
+}
+
+/// The local memory of a transfer.
+#[derive(Clone, Copy)]
+pub(crate) enum Borrowed<'a> {
+    /// A source that nothing changes meanwhile.
+    Plain(&'a [u8]),
+    Source(Source<'a>),
+    /// Memory that may be written, if the transfer is inbound.
+    Destination(&'a SharedBytes),
+}
+
+impl<'a> Borrowed<'a> {
+    #[inline(always)]
+    pub(crate) fn bytes(self) -> Source<'a> {
+        match self {
+            Self::Plain(bytes) => bytes.into(),
+            Self::Source(bytes) => bytes,
+            Self::Destination(bytes) => bytes.into(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn part(self, offset: usize, len: usize) -> Result<Self> {
+        Ok(match self {
+            Self::Destination(bytes) => Self::Destination(bytes.range(offset, len)?),
+            _ => Self::Source(self.bytes().part(offset, len)),
+        })
     }
 }
 
@@ -231,21 +322,21 @@ unsafe fn copy_word(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
-/// Copies up to 8 bytes through a register, so that a side that is an aligned word is one access.
+/// Copies a word through a register, so that a side that is aligned is one access.
 ///
 /// # Safety
 ///
-/// As for [`copy_opaquely`], with `len` at most 8.
+/// As for [`copy_opaquely`], with `len` 1, 2, 4 or 8.
+#[inline]
 unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
     let mut word = 0_u64;
     let word = (&raw mut word).cast::<u8>();
     for (to, from) in [(word, from), (to, word.cast_const())] {
         // SAFETY: the caller's promise, and `word` holds 8 aligned bytes.
         unsafe {
-            if len.is_power_of_two() && (to.addr() | from.addr()) & (len - 1) == 0 {
-                copy_word(to, from, len);
-            } else if len > 0 {
-                copy_opaquely(to, from, len);
+            match (to.addr() | from.addr()) & (len - 1) {
+                0 => copy_word(to, from, len),
+                _ => copy_opaquely(to, from, len),
             }
         }
     }

@@ -14,8 +14,8 @@ use std::{fmt, io};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-pub(crate) use bytes::Source;
 pub use bytes::{Atomic, SharedBytes};
+pub(crate) use bytes::{Borrowed, Source};
 pub(crate) use ring::{Notes, Ring, Slot, Slots};
 
 use crate::error::{Doing, Error, Result};

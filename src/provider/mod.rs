@@ -37,7 +37,7 @@ pub struct DeviceInfo {
     pub max_receive_depth: u32,
     /// The most entries in a completion ring.
     pub max_cq_depth: u32,
-    /// The most SGEs in one receive: a power of two.
+    /// The SGEs in a receive slot: a power of two. The driver uses at most 4.
     pub max_receive_sges: NonZeroU8,
     /// Whether SGEs may name memory that is not registered. Such a device has let go of that
     /// memory by the time [`Jetty::stop`] returns, whatever its result.
@@ -236,7 +236,7 @@ pub struct SendParts {
 
 /// A receive ring.
 pub struct ReceiveParts {
-    /// Its slots, each of [`DeviceInfo::max_receive_sges`] SGEs.
+    /// Its zeroed slots, each of [`DeviceInfo::max_receive_sges`] SGEs.
     pub slots: Mapping,
     /// The ring of slot numbers, in the order in which the device takes them.
     pub indices: Mapping,

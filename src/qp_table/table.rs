@@ -142,34 +142,32 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     ) -> Result<&mut Link<S>, TableError> {
         let entry = self.entry(route)?;
         if self.index[entry] == 0 {
-            self.connect(entry, route.pe, route.relay, route.qp, make)?;
+            self.connect(route, make)?;
         }
         self.link(route)
+    }
+
+    /// A route's link and its place, if it has been made.
+    #[inline(always)]
+    pub(crate) fn existing(&mut self, route: Route) -> Option<(usize, &mut Link<S>)> {
+        let place = (*self.index.get(self.entry(route).ok()?)? as usize).wrapping_sub(1);
+        Some((place, self.links.get_mut(place)?))
     }
 
     /// Where in [`Self::links`] a route's link is.
     #[inline(always)]
     pub(crate) fn place(&mut self, route: Route) -> Result<usize, TableError> {
-        let entry = self.entry(route)?;
-        let place = (self.index[entry] as usize).wrapping_sub(1);
-        if place < self.links.len() {
+        if let Some((place, _)) = self.existing(route) {
             Ok(place)
         } else {
-            self.connect(entry, route.pe, route.relay, route.qp, Device::polled_queue_pair)
+            self.connect(route, Device::polled_queue_pair)
         }
     }
 
-    /// Takes the route in parts, so that a hit need not build it in memory.
     #[cold]
-    fn connect(
-        &mut self,
-        entry: usize,
-        pe: usize,
-        relay: Option<usize>,
-        qp: usize,
-        make: MakePair,
-    ) -> Result<usize, TableError> {
-        let (from, to) = self.directory.ports(Route { pe, relay, qp })?;
+    fn connect(&mut self, route: Route, make: MakePair) -> Result<usize, TableError> {
+        let (entry, Route { pe, relay, qp }) = (self.entry(route)?, route);
+        let (from, to) = self.directory.ports(route)?;
         let endpoint = self.directory.endpoints()[pe];
         let port = self.directory.device().port(from)?;
         let peer = port.connect(&QueueAddress { eid: to, ..endpoint.address })?;

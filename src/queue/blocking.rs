@@ -11,42 +11,20 @@ use super::group::Queue;
 use super::send::{Audience, SendQueue};
 use super::{Patience, QueueGroup, QueuePair, Wake, Word};
 use crate::error::Result;
-use crate::mapping::{SharedBytes, Source};
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::{At, Peer};
 use crate::sqe::{Counter, Limits, MAX_BLOCKS, Op, Payload, Reduce, Request, Sge, Target};
 
-/// The caller's memory in a transfer.
-#[derive(Clone, Copy)]
-pub(crate) enum Borrowed<'a> {
-    /// A source that nothing changes meanwhile.
-    Plain(&'a [u8]),
-    Source(Source<'a>),
-    Destination(&'a SharedBytes),
-}
-
 impl<'a> Borrowed<'a> {
-    #[inline(always)]
-    pub(crate) fn bytes(self) -> Source<'a> {
-        match self {
-            Self::Plain(bytes) => bytes.into(),
-            Self::Source(bytes) => bytes,
-            Self::Destination(bytes) => bytes.into(),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn part(self, offset: usize, len: usize) -> Result<Self> {
-        Ok(match self {
-            Self::Destination(bytes) => Self::Destination(bytes.range(offset, len)?),
-            _ => Self::Source(self.bytes().part(offset, len)),
-        })
-    }
-
     /// The bytes, if they can go inside the request's WQE.
     #[inline(always)]
     pub(crate) fn inline(self, request: &Request<'_>, limits: &Limits) -> Option<&'a [u8]> {
+        let opcode = request.op.opcode();
         match self {
-            Self::Plain(bytes) if bytes.len() <= limits.max_inline(request.op.opcode())? => {
+            Self::Plain(bytes)
+                if bytes.len() <= limits.max_inline(opcode)?
+                    && bytes.len() as u64 <= limits.max_bytes(opcode) =>
+            {
                 Some(bytes)
             }
             _ => None,
@@ -169,7 +147,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
             self.make_room(1)?;
         }
         self.queue_mut().close_tail();
-        self.settle("the queue to drain", |send| send.ci == send.pi())
+        if self.take_last(Audience::Driver, |_| true) {
+            Ok(())
+        } else {
+            self.settle("the queue to drain", |send| send.ci == send.pi())
+        }
     }
 
     /// Waits until the send ring has `blocks` free.
@@ -180,21 +162,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     }
 
     /// Absorbs CQEs until `done`.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn settle(
         &mut self,
         what: &'static str,
         done: impl Fn(&SendQueue) -> bool,
-    ) -> Result<()> {
-        self.group.borrow_mut().absorb()?;
-        if done(&self.queue().send) { Ok(()) } else { self.settle_slowly(what, &done) }
-    }
-
-    #[inline(never)]
-    fn settle_slowly(
-        &mut self,
-        what: &'static str,
-        done: &dyn Fn(&SendQueue) -> bool,
     ) -> Result<()> {
         let (index, timeout) = (self.index, self.queue().config.timeout);
         self.group.borrow_mut().wait_for(Patience::new(what, timeout), Wake::Completion, |group| {
@@ -244,15 +216,23 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// unless the device takes any memory.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn call(&mut self, mut request: Request<'_>) -> Result<()> {
-        if self.free_blocks() < MAX_BLOCKS as u32 {
+        let mut send = &mut self.queue_mut().send;
+        if send.free() < MAX_BLOCKS as u32 {
             self.make_room(MAX_BLOCKS as u32)?;
+            send = &mut self.queue_mut().send;
         }
-        let send = &mut self.queue_mut().send;
-        (request.flags.cqe, send.failure) = (true, None);
+        request.flags.cqe = true;
         // SAFETY: the caller's promise.
         unsafe { send.stage().write(request, Audience::Driver, 0, &mut None) }?;
         send.ring();
+        if self.take_last(Audience::Driver, |_| true) { Ok(()) } else { self.finish_call() }
+    }
+
+    #[inline(never)]
+    fn finish_call(&mut self) -> Result<()> {
+        let send = &mut self.queue_mut().send;
         let end = send.pi();
+        send.failure = None;
         Lent(self).0.finish(end)
     }
 

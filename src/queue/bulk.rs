@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::blocking::{Borrowed, Lent};
+use super::blocking::Lent;
 use super::pieces::Pieces;
 use super::send::Audience;
 use super::{QueueGroup, QueuePair, State};
 use crate::error::Result;
-use crate::mapping::SharedBytes;
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::{Rights, Segment};
 use crate::sqe::{Counter, MAX_BLOCKS, Op, Payload, Request, Sge};
 
@@ -53,7 +53,10 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         }
         send.failure = None;
         let mut bulk = Bulk { lent: Lent(self), halves: Default::default(), base: 0 };
-        let added = items.into_iter().try_for_each(|(request, local)| bulk.add(request, local));
+        let (mut items, mut added) = (items.into_iter().peekable(), Ok(()));
+        while let (Ok(()), Some((request, local))) = (&added, items.next()) {
+            added = bulk.add(request, local, items.peek().is_none());
+        }
         // Whatever was refused, the pieces before it are on their way. Only a time-out is final.
         match added {
             Err(error @ crate::Error::TimedOut { .. }) => Err(error),
@@ -64,11 +67,13 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
 
 impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
     #[inline(always)]
-    fn add(&mut self, request: Request<'static>, local: Borrowed<'a>) -> Result<()> {
+    fn add(&mut self, request: Request<'static>, local: Borrowed<'a>, is_last: bool) -> Result<()> {
         let queue = self.lent.0.queue();
         if let Some(bytes) = local.inline(&request, &queue.send.limits) {
             // SAFETY: an inline request names no memory.
-            return unsafe { self.stage(Request { payload: Payload::Inline(bytes), ..request }) };
+            return unsafe {
+                self.stage(Request { payload: Payload::Inline(bytes), ..request }, is_last)
+            };
         }
         let direct = queue.can_lend(&request, local);
         let most = if direct { usize::MAX } else { HALF };
@@ -83,7 +88,12 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
             let sge = if direct { Sge::of(part.bytes().as_ptr())? } else { self.bounce(part)? };
             // SAFETY: the bounce buffer is registered and lives with the queue. The caller's memory
             // is borrowed, and `Lent` stops the device, which takes any memory, before that ends.
-            unsafe { self.stage(Request { payload: Payload::Sges(&[sge]), ..request }) }?;
+            unsafe {
+                self.stage(
+                    Request { payload: Payload::Sges(&[sge]), ..request },
+                    is_last && offset + len == local.bytes().len(),
+                )
+            }?;
         }
         Ok(())
     }
@@ -92,21 +102,15 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
     ///
     /// The request's SGEs must be fit for the device until it ends or the queue is stopped.
     #[inline(always)]
-    unsafe fn stage(&mut self, request: Request<'_>) -> Result<()> {
+    unsafe fn stage(&mut self, mut request: Request<'_>, is_last: bool) -> Result<()> {
+        request.flags.cqe = is_last;
         let pair = &mut *self.lent.0;
         if pair.free_blocks() <= MAX_BLOCKS as u32 {
             pair.make_room(MAX_BLOCKS as u32 + 1)?;
         }
         let send = &mut pair.queue_mut().send;
         // SAFETY: the caller's promise.
-        unsafe {
-            send.stage().write(
-                request.with_flags(request.flags.unsignalled()),
-                Audience::Driver,
-                0,
-                &mut None,
-            )
-        }?;
+        unsafe { send.stage().write(request, Audience::Driver, 0, &mut None) }?;
         send.is_held = true;
         Ok(())
     }

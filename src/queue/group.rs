@@ -106,7 +106,7 @@ impl QueueGroup {
             &GroupConfig { send_depth: 2 * send.get(), receive_depth, events },
         )?;
         group.add(config)?;
-        Ok(QueuePair { group, index: 0 })
+        Ok(QueuePair::new(group, 0))
     }
 
     /// Creates a queue pair in the group, and returns the id that its completions carry.
@@ -175,7 +175,7 @@ impl QueueGroup {
     #[inline]
     pub fn pair(&mut self, queue: Id) -> Result<QueuePair<&mut Self>> {
         let index = self.find(queue).ok_or(Error::NoSuchQueue { queue })?;
-        Ok(QueuePair { group: self, index })
+        Ok(QueuePair::new(self, index))
     }
 
     /// Flushes a queue pair and destroys it. Polling still yields the ends of its requests.

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use strum::FromRepr;
 
-use super::blocking::Borrowed;
 use super::send::{Audience, SendQueue};
 use super::stage::Cursor;
 use super::{GroupConfig, Patience, QueueConfig, QueueGroup, QueuePair, State, Wake};
 use crate::cq::Status;
 use crate::error::{Error, Result};
-use crate::mapping::{Mapping, SharedBytes};
+use crate::mapping::{Borrowed, Mapping, SharedBytes};
 use crate::provider::Provider;
 use crate::sqe::layout::Control;
 use crate::sqe::{Counter, Depth, Id, Op, Payload, Request, Sge};
@@ -101,7 +100,7 @@ impl QueuePair {
         let mut group = QueueGroup::new(provider, &rings)?;
         group.add_unreserved(config)?;
         group.queues[0].send.fit_within(group.send_cq.depth());
-        Ok(Self { group, index: 0 })
+        Ok(Self::new(group, 0))
     }
 
     /// Whether another driver could start on it at once.
@@ -229,7 +228,7 @@ impl Drop for QueueGroup {
         else {
             return;
         };
-        if let Err(error) = (QueuePair { group: &mut *self, index: 0 }).quiesce() {
+        if let Err(error) = QueuePair::new(&mut *self, 0).quiesce() {
             tracing::warn!(%error, "a queue is handed back unfinished");
         }
         let (send, cqes_consumed) = (&mut self.queues[0].send, self.send_cq.ci());

@@ -30,7 +30,6 @@ mod wait;
 mod work;
 
 pub use batch::Batch;
-pub(crate) use blocking::Borrowed;
 pub use completion::{Completion, Message};
 pub use config::{GroupConfig, QueueConfig};
 pub use group::QueueGroup;

@@ -3,11 +3,13 @@
 
 use std::borrow::BorrowMut;
 use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::group::Queue;
-use super::send::Audience;
+use super::send::{Audience, SendQueue};
 use super::{Batch, Completion, Message, QueueGroup, State, Wake, Work};
+use crate::cq::CompletionRing;
 use crate::error::{Error, Rejected, Result};
 use crate::memory::Buffer;
 use crate::provider::QueueAddress;
@@ -22,17 +24,43 @@ use crate::sqe::{Limits, Request, Sge};
 pub struct QueuePair<G = QueueGroup> {
     pub(super) group: G,
     pub(super) index: usize,
+    /// The queue at `index`, which saves each call its look-ups. Nothing can add or remove a queue
+    /// while the group is here, so it stays where it is.
+    queue: NonNull<Queue>,
 }
 
+// SAFETY: `queue` points into the group, and is used only as the group itself could be.
+unsafe impl<G: Send> Send for QueuePair<G> {}
+
 impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
+    /// `G` is the group or a reference to it, and `index` is that of one of its queues.
+    #[inline(always)]
+    pub(super) fn new(mut group: G, index: usize) -> Self {
+        let queues = &mut group.borrow_mut().queues;
+        assert!(index < queues.len());
+        // SAFETY: the index is in bounds. Unlike a reference, this pointer outlives other accesses.
+        let queue = unsafe { NonNull::new_unchecked(queues.as_mut_ptr().add(index)) };
+        Self { group, index, queue }
+    }
+
     #[inline(always)]
     pub(super) fn queue(&self) -> &Queue {
-        &self.group.borrow().queues[self.index]
+        // SAFETY: the queue is in the group, which `self` holds or borrows.
+        unsafe { self.queue.as_ref() }
     }
 
     #[inline(always)]
     pub(super) fn queue_mut(&mut self) -> &mut Queue {
-        &mut self.group.borrow_mut().queues[self.index]
+        // SAFETY: as above, and exclusively.
+        unsafe { self.queue.as_mut() }
+    }
+
+    /// The send queue, its CQ, and the index of the queue whose CQEs that expects.
+    #[inline(always)]
+    pub(super) fn parts(&mut self) -> (&mut SendQueue, &mut CompletionRing, usize) {
+        let QueueGroup { send_cq, running, .. } = self.group.borrow_mut();
+        // SAFETY: as above; the queues lie outside the group's own fields.
+        (unsafe { &mut self.queue.as_mut().send }, send_cq, *running)
     }
 
     /// What a peer needs to [connect](crate::Device::connect) to this queue pair.
@@ -76,17 +104,26 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         Ok(())
     }
 
-    /// Writes a raw request, and leaves the doorbell to [`Self::ring_held`] or the next post.
+    /// Posts a raw request. With `hold` it leaves the doorbell to [`Self::ring_held`] or the next post.
     ///
     /// # Safety
     ///
     /// As for [`Self::post_raw`].
     #[inline(always)]
-    pub(crate) unsafe fn hold_raw(&mut self, id: u64, request: Request<'_>) -> Result<()> {
+    pub(crate) unsafe fn post_or_hold(
+        &mut self,
+        id: u64,
+        request: Request<'_>,
+        hold: bool,
+    ) -> Result<()> {
         let send = &mut self.queue_mut().send;
         // SAFETY: the caller's promise.
         unsafe { send.stage().write(request, Audience::Caller, id, &mut None) }?;
-        send.is_held = true;
+        if hold {
+            send.is_held = true;
+        } else {
+            send.ring();
+        }
         Ok(())
     }
 

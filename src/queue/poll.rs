@@ -3,11 +3,12 @@
 //! A run of successes on one queue goes from the ring straight to the caller. Any other CQE is
 //! absorbed: its consequences are queued, and handed out before the ring is read again.
 
+use std::borrow::BorrowMut;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::group::Queue;
-use super::send::{Note, SendQueue};
-use super::{Completion, Message, QueueGroup};
+use super::send::{Audience, Note, SendQueue};
+use super::{Completion, Message, QueueGroup, QueuePair};
 use crate::cq::layout::Head;
 use crate::cq::{Arrival, CompletionRing, Cqe, CqeSlot, Status};
 use crate::doorbell::barrier;
@@ -25,21 +26,23 @@ const TELLING: Head = Head::new()
     .with_local_id_low(u16::MAX);
 
 /// The note of the request that `slot` completes, if it is a new, plain success of the expected
-/// queue, and the request [is next](Note::is_next).
+/// queue, and the request is the next to end.
 #[inline(always)]
-fn plain_success<'n, const BUFFER: bool>(
+fn plain_success<'n>(
     slot: &CqeSlot,
     expected: Head,
     notes: &'n mut Notes<'_, Note>,
-    ci: Counter,
+    is_next: impl FnOnce(&Note) -> bool,
 ) -> Option<&'n mut Note> {
     let difference = slot.head().into_bits() ^ expected.into_bits();
     if difference & TELLING.into_bits() != 0 {
         return None;
     }
     barrier::consume();
-    Some(notes.at(Counter(Head::from(difference).entry_idx().into())))
-        .filter(|note| note.is_next::<BUFFER>(ci))
+    Some(notes.at(Counter(Head::from(difference).entry_idx().into()))).filter(
+        #[inline(always)]
+        |note| is_next(note),
+    )
 }
 
 /// Hands `each` the plain successes that are next in the ring, and returns how many.
@@ -60,7 +63,8 @@ fn run<const BUFFERS: bool>(
         #[inline(always)]
         || {
             while let [slot, rest @ ..] = left
-                && let Some(note) = plain_success::<BUFFERS>(slot, expected, &mut notes, ci)
+                && let Some(note) =
+                    plain_success(slot, expected, &mut notes, |note| note.is_next::<BUFFERS>(ci))
             {
                 (ci, left) = (note.end, rest);
                 each(note.completion::<BUFFERS>(queue, Status::Success));
@@ -109,12 +113,10 @@ impl QueueGroup {
     pub fn poll_one(&mut self) -> Result<Option<Completion>> {
         if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
             && let [slot] = self.send_cq.upcoming(1)
-            && let Some(note) = plain_success::<true>(
-                slot,
-                self.send_cq.expected(),
-                &mut send.ring.split().1,
-                send.ci,
-            )
+            && let Some(note) =
+                plain_success(slot, self.send_cq.expected(), &mut send.ring.split().1, |note| {
+                    note.is_next::<true>(send.ci)
+                })
         {
             send.ci = note.end;
             self.send_cq.advance(1);
@@ -161,7 +163,7 @@ impl QueueGroup {
         if self.receive_cq.look() { self.next_message() } else { Ok(None) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_message(&mut self) -> Result<Option<Message>> {
         let Some(cqe) = self.receive_cq.pop() else { return Ok(None) };
         let queue = self.find(cqe.local_id()).and_then(|index| self.queues[index].receive.as_mut());
@@ -181,7 +183,7 @@ impl QueueGroup {
         let head = cqe.head;
         let index =
             self.find(cqe.local_id()).filter(|_| !head.receive()).ok_or_else(|| stray(&cqe))?;
-        let status = Status::from_codes(head.status(), head.substatus());
+        let status = cqe.status();
         if head.flush_done() {
             return if matches!(status, Status::Invalid { .. }) {
                 Err(stray(&cqe))
@@ -203,4 +205,35 @@ impl QueueGroup {
 #[inline(always)]
 fn stray(cqe: &Cqe) -> Error {
     Error::StrayCompletion { queue: cqe.local_id(), entry_idx: { cqe.head }.entry_idx() }
+}
+
+impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
+    /// Takes the next CQE if it is the plain success of this queue's last request, which is for
+    /// `audience` and has an id that needs no report, and nothing before that needs attention.
+    #[inline(always)]
+    pub(super) fn take_last(
+        &mut self,
+        audience: Audience,
+        is_dull: impl FnOnce(u64) -> bool,
+    ) -> bool {
+        let (index, (send, cq, running)) = (self.index, self.parts());
+        let (due, pi) = (audience.mark(send.ci), send.pi());
+        let is_last = |note: &Note| note.due == due && note.end == pi && is_dull(note.id);
+        if index == running
+            && let [slot] = cq.upcoming(1)
+            && plain_success(slot, cq.expected(), &mut send.ring.split().1, is_last).is_some()
+        {
+            send.ci = pi;
+            cq.advance(1);
+            return true;
+        }
+        false
+    }
+
+    /// Whether every request has ended and none needs a report, if that shows at a glance. The last
+    /// one needs none if it is signalled and its id `is_dull`.
+    #[inline(always)]
+    pub(crate) fn is_done_at_a_glance(&mut self, is_dull: impl FnOnce(u64) -> bool) -> bool {
+        self.take_last(Audience::Caller, is_dull) || self.is_idle()
+    }
 }

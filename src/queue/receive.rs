@@ -5,16 +5,18 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::ptr;
 
 use super::Message;
-use crate::cq::{Arrival, Cqe, Entry, Side, Status};
+use crate::cq::{Arrival, Cqe, CqeError, Status};
 use crate::doorbell::Record;
 use crate::error::{Error, Result};
-use crate::mapping::{Ring, SharedBytes, Source};
+use crate::mapping::{Ring, Source};
 use crate::memory::Buffer;
 use crate::provider::ReceiveParts;
 use crate::sqe::{Counter, Depth, Eid, Id, Opcode, RequestError, Sge};
+
+/// The most SGEs in a receive, whatever the device allows.
+const MAX_SGES: usize = 4;
 
 /// A receive that is posted.
 struct Posted {
@@ -24,13 +26,22 @@ struct Posted {
     turn: Counter,
 }
 
+/// What the driver remembers about a slot.
+#[derive(Default)]
+struct Note {
+    posted: Option<Posted>,
+    /// A copy of the SGEs, which the device cannot change, and their total length.
+    sges: [Sge; MAX_SGES],
+    room: usize,
+}
+
 pub(super) struct ReceiveQueue {
     id: Id,
-    /// The slots, SGE by SGE, each with a copy that the device cannot change.
-    sges: Ring<Sge, Sge>,
+    /// The slots, SGE by SGE.
+    sges: Ring<Sge>,
     sges_per_slot: u32,
-    /// The note at a slot's number is the receive in that slot.
-    indices: Ring<u32, Option<Posted>>,
+    /// The note at a slot's number is that slot's.
+    indices: Ring<u32, Note>,
     free: Vec<u16>,
     pi: Counter,
     record: Record,
@@ -64,92 +75,83 @@ impl ReceiveQueue {
     /// # Safety
     ///
     /// The SGEs must be fit for the device and the driver to write until the receive ends.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn post(
         &mut self,
         id: u64,
         sges: &[Sge],
         buffer: &mut Option<Buffer>,
     ) -> Result<()> {
-        let mut used = sges.iter().filter(|sge| sge.len != 0);
-        let (count, max) = (used.clone().count(), self.sges_per_slot as usize);
+        let (mut used, mut count) = ([Sge::default(); MAX_SGES], 0);
+        for sge in sges {
+            if let (1.., Some(place)) = (sge.len, used.get_mut(count)) {
+                *place = Sge::new(sge.addr, sge.len);
+            }
+            count += usize::from(sge.len != 0);
+        }
+        let max = MAX_SGES.min(self.sges_per_slot as usize);
         if count > max {
             return Err(RequestError::TooManySges { opcode: Opcode::Send, count, max }.into());
         }
-        let full = Error::QueueFull { needed: 1, free: 0, depth: self.depth() };
-        let slot = u32::from(self.free.pop().ok_or(full)?);
-        for at in self.places(slot) {
-            let sge = used.next().map_or_else(Sge::default, |sge| Sge::new(sge.addr, sge.len));
-            self.sges.slot(at).write(0, sge);
-            *self.sges.note(at) = sge;
+        let Some(slot) = self.free.pop().map(u32::from) else {
+            return Err(Error::QueueFull { needed: 1, free: 0, depth: self.depth() });
+        };
+        // Any SGEs of the slot after these are zero from the start.
+        let (places, first) = (self.sges.slots(), Counter(slot * self.sges_per_slot));
+        for (place, sge) in places.run(first, max).iter().zip(used) {
+            place.write(0, sge);
         }
-        *self.indices.note(Counter(slot)) =
-            Some(Posted { id, buffer: buffer.take(), turn: self.pi });
+        let note = self.indices.note(Counter(slot));
+        (note.sges, note.room) = (used, used.iter().map(|sge| sge.len as usize).sum());
+        // The slot was free, so there is nothing here to drop.
+        std::mem::forget(note.posted.replace(Posted { id, buffer: buffer.take(), turn: self.pi }));
         self.indices.slot(self.pi).write(0, slot);
         self.pi += 1;
         self.record.produced(self.pi);
         Ok(())
     }
 
-    /// Where a slot's SGEs are.
-    fn places(&self, slot: u32) -> impl Iterator<Item = Counter> + use<> {
-        (slot * self.sges_per_slot..(slot + 1) * self.sges_per_slot).map(Counter)
-    }
-
     /// Ends the receive that `cqe` names, if it is outstanding.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, cqe: &Cqe) -> Option<Message> {
         let slot = { cqe.head }.entry_idx().into();
         let mut message = self.retire(slot)?;
-        match Entry::decode(cqe) {
-            Ok(Entry {
-                side: Side::Receive { arrival, inline },
-                status,
-                byte_count,
-                remote_eid,
-                remote_id,
-                ..
-            }) => {
-                (message.arrival, message.status, message.len) =
-                    (arrival, status, byte_count as usize);
-                (message.sender_eid, message.sender_queue) = (remote_eid, remote_id);
-                let lands_here = inline.is_some() || !matches!(arrival, Arrival::WriteImm(_));
-                if status.is_success() && lands_here {
-                    self.place(slot, inline.as_deref().unwrap_or_default(), &mut message);
-                }
-            }
-            Ok(_) => message.status = Status::UnsupportedOpcode,
-            Err(error) => message.status = error.into(),
-        }
+        (message.sender_eid, message.sender_queue) =
+            (Eid::from_words(cqe.remote_eid), { cqe.origin }.remote_id());
+        message.status = self.place(slot, cqe, &mut message).unwrap_or_else(Status::from);
         Some(message)
     }
 
     /// Checks a message's length against its slot, and copies in any bytes that came in the CQE.
-    #[inline]
-    fn place(&mut self, slot: u32, inline: &[u8], message: &mut Message) {
-        let room: usize = self.places(slot).map(|at| self.sges.note(at).len as usize).sum();
-        if message.len > room {
-            (message.status, message.len) = (Status::LocalLength, 0);
-            return;
+    #[inline(always)]
+    fn place(&mut self, slot: u32, cqe: &Cqe, message: &mut Message) -> Result<Status, CqeError> {
+        let (status, len) = (cqe.status(), cqe.byte_count as usize);
+        if let Status::Invalid { .. } = status {
+            return Ok(status);
         }
-        let mut rest = Source::from(inline);
-        for at in self.places(slot) {
-            if rest.len() == 0 {
-                break;
+        if !{ cqe.head }.receive() {
+            return Ok(Status::UnsupportedOpcode);
+        }
+        message.arrival = cqe.arrival()?;
+        let (inline, note) = (cqe.inline(message.arrival)?, self.indices.note(Counter(slot)));
+        if status.is_success()
+            && (inline.is_some() || !matches!(message.arrival, Arrival::WriteImm(_)))
+        {
+            if len > note.room {
+                return Ok(Status::LocalLength);
             }
-            let sge = *self.sges.note(at);
-            let start = ptr::with_exposed_provenance_mut(sge.addr as usize);
-            // SAFETY: the poster vouched for the SGE until this receive is reported. Bytes remain,
-            // so it is not one of the empty SGEs that end a slot.
-            unsafe { SharedBytes::from_raw(start, sge.len as usize) }.copy_from(rest);
-            rest = rest.part(sge.len as usize, usize::MAX);
+            // SAFETY: the poster vouched for the SGEs until this receive is reported.
+            unsafe { Source::from(inline.unwrap_or_default()).scatter(&note.sges) };
         }
+        message.len = len;
+        Ok(status)
     }
 
     /// Frees a slot, and reports its receive as flushed.
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, slot: u32) -> Option<Message> {
-        let Posted { id, buffer, .. } = self.indices.notes().get_mut(slot as usize)?.take()?;
+        let Posted { id, buffer, .. } =
+            self.indices.notes().get_mut(slot as usize)?.posted.take()?;
         self.free.push(slot as u16);
         Some(Message {
             id,
@@ -167,8 +169,9 @@ impl ReceiveQueue {
     pub(super) fn flush(&mut self, out: &mut VecDeque<Message>) {
         let pi = self.pi;
         let notes = (0..).zip(self.indices.notes().iter());
-        let mut left: Vec<_> =
-            notes.filter_map(|(slot, note)| Some((pi - note.as_ref()?.turn, slot))).collect();
+        let mut left: Vec<_> = notes
+            .filter_map(|(slot, note)| Some((pi - note.posted.as_ref()?.turn, slot)))
+            .collect();
         left.sort_unstable();
         out.extend(left.into_iter().rev().filter_map(|(_, slot)| self.retire(slot)));
     }
@@ -181,6 +184,6 @@ impl ReceiveQueue {
 
     /// Gives up the buffers, which a device may still write.
     pub(super) fn leak(&mut self) {
-        self.indices.notes().iter_mut().for_each(|note| std::mem::forget(note.take()));
+        self.indices.notes().iter_mut().for_each(|note| std::mem::forget(note.posted.take()));
     }
 }

@@ -72,7 +72,8 @@ impl Audience {
         match self {
             Self::Caller => 0,
             Self::Lender => 1 << 30,
-            Self::Unsignalled | Self::Driver | Self::Nobody => 1 << 31,
+            Self::Driver => 1 << 29,
+            Self::Unsignalled | Self::Nobody => 1 << 31,
         }
     }
 }

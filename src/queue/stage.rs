@@ -107,7 +107,8 @@ impl Stage<'_> {
             }
             if std::mem::take(&mut cursor.lent) {
                 // A forgotten batch may have left buffers, which are not this request's to return.
-                (0..slots.depth().get() - used).for_each(|ahead| notes.at(start + ahead).clear(start));
+                (0..slots.depth().get() - used)
+                    .for_each(|ahead| notes.at(start + ahead).clear(start));
             }
             stamp = cursor.renew(start + checked.blocks, *self.ci, slots.depth(), depth);
             // Or the compiler would keep a counter in a batch's loop for each use of this one.

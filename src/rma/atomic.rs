@@ -58,7 +58,7 @@ impl Open<'_> {
         } else if amo.attempt(word.addr, 0, limits).guess.is_none() {
             self.attempt(None, Retry { amo, word, guess: 0 })
         } else {
-            self.start(amo, word, false).map(drop)
+            self.apart().start(amo, word, false).map(drop)
         }
     }
 
@@ -98,13 +98,17 @@ impl<R: Routing> Context<R> {
         amo: Amo<T>,
         on: impl Into<Route>,
     ) -> Result<T> {
-        let (word, amo, route) = (word.at(0)?.span(), RawAmo::from(amo), on.into());
-        if self.is_local(route)? {
-            return amo.run_locally(self.own(word)?).map(from_bits);
-        }
-        let mut lane = self.open(route)?;
-        let word = lane.remote(word)?;
-        lane.fetch(amo, word).map(from_bits)
+        self.on(
+            on.into(),
+            (word.at(0)?.span(), RawAmo::from(amo)),
+            #[inline(always)]
+            |lane, (word, amo)| {
+                let word = lane.remote(word)?;
+                lane.fetch(amo, word)
+            },
+            |context, (word, amo)| amo.run_locally(context.own(word)?),
+        )
+        .map(from_bits)
     }
 
     /// Starts an atomic whose old value is not wanted. It is complete after `quiet`.
@@ -115,13 +119,16 @@ impl<R: Routing> Context<R> {
         amo: Amo<T>,
         on: impl Into<Route>,
     ) -> Result<()> {
-        let (word, amo, route) = (word.at(0)?.span(), RawAmo::from(amo), on.into());
-        if self.is_local(route)? {
-            return amo.run_locally(self.own(word)?).map(drop);
-        }
-        let mut lane = self.open(route)?;
-        let word = lane.remote(word)?;
-        lane.update(amo, word)
+        self.on(
+            on.into(),
+            (word.at(0)?.span(), RawAmo::from(amo)),
+            #[inline(always)]
+            |lane, (word, amo)| {
+                let word = lane.remote(word)?;
+                lane.update(amo, word)
+            },
+            |context, (word, amo)| amo.run_locally(context.own(word)?).map(drop),
+        )
     }
 
     /// Starts an atomic, whose old value [`Self::claim`] returns. Any number may be in flight.

@@ -8,6 +8,7 @@ use super::liveness::Prober;
 use super::sym::Span;
 use super::{Error, Heap, Result};
 use crate::Device;
+use crate::hint::rare;
 use crate::qp_table::{DefaultRouting, Directory, Exported, QpTable, Route, Routing, TableConfig};
 use crate::queue::QueueConfig;
 use crate::sqe::{Flags, MAX_BLOCKS};
@@ -154,49 +155,69 @@ impl<R: Routing> Context<R> {
         Ok(true)
     }
 
-    /// The queue of a route, with room for a WQE and the flags that it must have.
+    /// Runs `remote` on the queue of a route, which has room for a WQE and knows the flags that it
+    /// must have; or else, if the route leads to this rank, `local`. Both are given `operation`.
+    ///
+    /// The usual case is compiled into the caller. All the others share one copy.
     #[inline(always)]
-    pub(super) fn open(&mut self, route: Route) -> Result<Open<'_>> {
-        let place = self.table.place(route)?;
-        let link = &mut self.table.links()[place];
-        let flags = match link.state.mode {
-            Mode::Streaming if link.pair.free_blocks() >= ROOM => Flags::RELAXED.unsignalled(),
-            Mode::Idle if self.books.fenced.is_empty() && link.pair.free_blocks() >= ROOM => {
-                self.books.activate(place, &mut link.state)
-            }
-            _ => self.prepare(place)?,
-        };
-        Ok(self.reopen(place, flags))
+    pub(super) fn on<O: Copy, T>(
+        &mut self,
+        route: Route,
+        operation: O,
+        remote: impl FnOnce(&mut Open<'_>, O) -> Result<T>,
+        local: impl FnOnce(&mut Self, O) -> Result<T>,
+    ) -> Result<T> {
+        if let Some((place, link)) = self.table.existing(route)
+            && link.pair.free_blocks() >= ROOM
+            && (matches!(link.state.mode, Mode::Streaming)
+                || (matches!(link.state.mode, Mode::Idle) && self.books.fenced.is_empty()))
+        {
+            let cqe = matches!(link.state.mode, Mode::Idle)
+                && self.books.activate(place, &mut link.state).cqe;
+            let flags = Flags { cqe, ..Flags::RELAXED };
+            return remote(
+                &mut Open { link, place, flags, books: &mut self.books, heap: &self.world.heap },
+                operation,
+            );
+        }
+        rare();
+        self.on_any(&(route, operation), remote, local)
     }
 
-    #[inline(always)]
-    pub(super) fn reopen(&mut self, place: usize, flags: Flags) -> Open<'_> {
-        Open {
-            link: &mut self.table.links()[place],
-            place,
-            flags,
-            books: &mut self.books,
-            heap: &self.world.heap,
+    #[inline(never)]
+    fn on_any<O: Copy, T>(
+        &mut self,
+        &(route, operation): &(Route, O),
+        remote: impl FnOnce(&mut Open<'_>, O) -> Result<T>,
+        local: impl FnOnce(&mut Self, O) -> Result<T>,
+    ) -> Result<T> {
+        if self.is_local(route)? {
+            local(self, operation)
+        } else {
+            remote(&mut self.open(route)?, operation)
         }
     }
 
-    /// The rare reasons why a queue cannot simply take a relaxed WQE.
-    #[cold]
-    fn prepare(&mut self, place: usize) -> Result<Flags> {
+    /// The queue of a route in any state, with room for a WQE and the flags that it must have.
+    pub(super) fn open(&mut self, route: Route) -> Result<Open<'_>> {
+        let place = self.table.place(route)?;
         let link = &mut self.table.links()[place];
-        if link.state.mode == Mode::Idle
+        if matches!(link.state.mode, Mode::Idle)
             && let Some(&other) = self.books.fenced.get(&link.route.pe)
         {
             // Two queues have no order, so what was fenced on the other must end first.
             self.lane(other).complete()?;
             self.lane(other).check()?;
         }
-        self.lane(place).admit()
+        let mut lane = self.lane(place);
+        lane.flags = lane.admit()?;
+        Ok(lane)
     }
 
     #[inline(always)]
     pub(super) fn lane(&mut self, place: usize) -> Open<'_> {
-        self.reopen(place, Flags::RELAXED)
+        let link = &mut self.table.links()[place];
+        Open { link, place, flags: Flags::RELAXED, books: &mut self.books, heap: &self.world.heap }
     }
 
     /// This rank's own bytes of a span.

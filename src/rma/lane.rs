@@ -16,6 +16,7 @@ use crate::queue::{Completion, State};
 use crate::sqe::{Flags, MAX_BLOCKS, Order, Request, Target};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
 pub(super) enum Mode {
     /// Nothing for `quiet` to wait for.
     #[default]
@@ -95,6 +96,12 @@ pub(super) fn strong(flags: Flags) -> Flags {
     Flags { order: Order::Strong, fence: true, ..flags }
 }
 
+/// The ticket in a completion's id, if it has one.
+#[inline(always)]
+pub(super) fn ticket(id: u64) -> Option<Ticket> {
+    Ticket::new(id as u32)
+}
+
 /// A place in a PE's memory.
 #[derive(Clone, Copy)]
 pub(super) struct Remote {
@@ -113,6 +120,12 @@ pub(super) struct Open<'a> {
 }
 
 impl Open<'_> {
+    /// A copy for a call that is not inlined, so that the original can stay in registers.
+    #[inline(always)]
+    pub(super) fn apart(&mut self) -> Open<'_> {
+        Open { link: self.link, books: self.books, ..*self }
+    }
+
     /// Where a span is at the PE.
     #[inline(always)]
     pub(super) fn remote(&mut self, span: Span) -> Result<Remote> {
@@ -138,13 +151,12 @@ impl Open<'_> {
     ) -> Result<()> {
         let Link { pair, state: lane, .. } = &mut *self.link;
         request.flags.cqe |= ticket.is_some();
+        let is_holding = self.books.is_holding;
         // A completion's id is its ticket, and the number of the last fence before it.
         let id = u64::from(lane.fences) << 32 | u64::from(ticket.map_or(0, Ticket::get));
         // SAFETY: the caller's promise.
-        unsafe { pair.hold_raw(id, request) }?;
-        if !self.books.is_holding {
-            pair.ring_held();
-        } else if !std::mem::replace(&mut lane.is_held, true) {
+        unsafe { pair.post_or_hold(id, request, is_holding) }?;
+        if is_holding && !std::mem::replace(&mut lane.is_held, true) {
             self.books.held.push(self.place);
         }
         Ok(())
@@ -155,7 +167,7 @@ impl Open<'_> {
     pub(super) fn make_room(&mut self) -> Result<()> {
         while self.link.pair.free_blocks() < MAX_BLOCKS as u32 {
             self.link.pair.make_room(MAX_BLOCKS as u32)?;
-            self.reap()?;
+            self.apart().reap()?;
             self.check()?;
         }
         Ok(())
@@ -205,7 +217,7 @@ impl Open<'_> {
         } else if lane.mode == Mode::Behind((id >> 32) as u32) {
             lane.mode = Mode::Streaming;
         }
-        if let Some(ticket) = Ticket::new(id as u32) {
+        if let Some(ticket) = ticket(id) {
             self.redeem(ticket, status.is_success());
         }
     }
@@ -222,16 +234,7 @@ impl Open<'_> {
     }
 
     /// Waits until everything on the queue has ended, well or badly.
-    #[inline(always)]
     pub(super) fn complete(&mut self) -> Result<()> {
-        self.link.pair.ring_held();
-        if let Some(completion) = self.link.pair.poll_one()? {
-            self.settle(&completion);
-        }
-        if self.link.pair.is_idle() { Ok(()) } else { self.drain() }
-    }
-
-    fn drain(&mut self) -> Result<()> {
         while !self.link.pair.is_idle() {
             self.link.pair.drain()?;
             if self.link.pair.has_absorbed() {
@@ -253,12 +256,13 @@ impl Open<'_> {
     pub(super) fn after<T>(&mut self, outcome: crate::Result<T>) -> Result<T> {
         match outcome {
             Ok(value)
-                if !self.link.pair.has_absorbed() && self.link.state.mode == Mode::Streaming =>
+                if !self.link.pair.has_absorbed()
+                    && matches!(self.link.state.mode, Mode::Streaming) =>
             {
                 Ok(value)
             }
-            Ok(value) => self.after_success().map(|()| value),
-            Err(error) => Err(self.after_error(error).unwrap_or_else(|error| error)),
+            Ok(value) => self.apart().after_success().map(|()| value),
+            Err(error) => Err(self.apart().after_error(error).unwrap_or_else(|error| error)),
         }
     }
 

@@ -5,8 +5,7 @@ use std::marker::PhantomData;
 
 use super::sym::Span;
 use super::{Heap, Plain, Result, Sym};
-use crate::mapping::{SharedBytes, Source};
-use crate::queue::Borrowed;
+use crate::mapping::{Borrowed, SharedBytes, Source};
 
 /// The local side of a non-blocking transfer, which stays in use until `quiet`. It converts from a
 /// [`Sym`], meaning this rank's copy.

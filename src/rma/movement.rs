@@ -3,14 +3,16 @@
 
 use std::sync::atomic::{self, Ordering};
 
+use super::amo::RawAmo;
 use super::lane::{Open, Remote, strong};
 use super::local::Near;
 use super::pending::Ticket;
 use super::sym::Span;
 use super::{Context, Plain, Result, Signal, Sym};
+use crate::mapping::Borrowed;
 use crate::memory::reduce;
 use crate::qp_table::{Route, Routing};
-use crate::queue::{Borrowed, Pieces};
+use crate::queue::Pieces;
 use crate::sqe::{
     self, Limits, Op, Operator, Payload, Reduce, Request, RequestError, Sge, check_aligned,
 };
@@ -47,11 +49,13 @@ impl<'a> Movement<'a> {
 impl<R: Routing> Context<R> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run(&mut self, movement: Movement<'_>, route: Route) -> Result<()> {
-        if self.is_local(route)? {
-            self.run_locally(movement)
-        } else {
-            self.open(route)?.run(movement)
-        }
+        self.on(
+            route,
+            movement,
+            #[inline(always)]
+            |lane, movement| lane.run(movement),
+            Self::run_locally,
+        )
     }
 
     /// Hardware may have no loopback, so the CPU does what concerns only this rank.
@@ -122,17 +126,28 @@ impl Open<'_> {
             Some(op @ Op::WriteNotify { .. }) => {
                 self.send(Request { op, ..request }, memory, can_stay, ticket)
             }
-            Some(op) => self.send_rare(Request { op, ..request }, memory, can_stay),
-            None => {
-                signal.amo.check(self.link.pair.limits())?;
-                if far.len > 0 {
-                    self.send(request, memory, can_stay, ticket)?;
-                    self.make_room()?;
-                    self.flags = strong(self.flags.unsignalled());
-                }
-                self.update(signal.amo, word)
-            }
+            Some(op) => self.apart().send_rare(Request { op, ..request }, memory, can_stay),
+            None => self.apart().send_then_signal(request, memory, can_stay, signal.amo, word),
         }
+    }
+
+    /// A signal that needs a WQE of its own.
+    #[inline(never)]
+    fn send_then_signal(
+        &mut self,
+        request: Request<'static>,
+        memory: Borrowed<'_>,
+        can_stay: bool,
+        amo: RawAmo,
+        word: Remote,
+    ) -> Result<()> {
+        amo.check(self.link.pair.limits())?;
+        if memory.bytes().len() > 0 {
+            self.send(request, memory, can_stay, None)?;
+            self.make_room()?;
+            self.flags = strong(self.flags.unsignalled());
+        }
+        self.update(amo, word)
     }
 
     /// [`Self::send`], kept out of line.
@@ -167,7 +182,7 @@ impl Open<'_> {
             return self.after(outcome);
         }
         if bytes.len() as u64 > limits.max_bytes(request.op.opcode()) {
-            return self.send_pieces(request, memory, ticket);
+            return self.apart().send_pieces(request, memory, ticket);
         }
         let sges = [Sge::of(bytes.as_ptr())?];
         // SAFETY: `Near::resolve` has found that the memory can stay with the device.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{self, Ordering};
 
-use super::lane::Mode;
+use super::lane::{Books, Mode, ticket};
 use super::{Context, Error, Result};
 use crate::qp_table::{Kind, Routing};
 
@@ -53,8 +53,28 @@ impl<R: Routing> Context<R> {
         self.quiet_where(|other| other == pe)
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline(always)]
     fn quiet_where(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
+        let Books { active, fenced, wrote_locally, failures, .. } = &mut self.books;
+        if let [place] = active[..]
+            && let Some(link) = self.table.links().get_mut(place)
+            && matches!(link.state.mode, Mode::Streaming)
+            && wanted(link.route.pe)
+            && fenced.is_empty()
+            && link.pair.is_done_at_a_glance(|id| ticket(id).is_none())
+        {
+            link.state.mode = Mode::Idle;
+            active.clear();
+        }
+        if active.is_empty() && !*wrote_locally && failures.is_empty() {
+            Ok(())
+        } else {
+            self.quiet_slowly(wanted)
+        }
+    }
+
+    #[inline(never)]
+    fn quiet_slowly(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
         if self.books.active.len() > 1 {
             self.close_tails(&wanted);
         }

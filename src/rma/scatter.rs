@@ -5,9 +5,8 @@ use zerocopy::IntoBytes;
 use super::local::Near;
 use super::movement::Movement;
 use super::{Context, Error, Plain, Result, Sym};
-use crate::mapping::SharedBytes;
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::qp_table::{Route, Routing};
-use crate::queue::Borrowed;
 use crate::sqe::{Op, Payload, Request};
 
 /// The shape of a strided transfer, in elements: `count` blocks of `block`, whose starts are

@@ -7,10 +7,9 @@ use super::local::{Direction, Near};
 use super::movement::Movement;
 use super::{Context, Error, Local, Pending, Plain, Result, Signal, Sym};
 use crate::Rejected;
-use crate::mapping::SharedBytes;
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::Buffer;
 use crate::qp_table::{Route, Routing};
-use crate::queue::Borrowed;
 use crate::sqe::{Element, Operator, Reduce};
 
 /// The least that is worth a route of its own in a striped transfer.

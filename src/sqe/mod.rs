@@ -32,6 +32,7 @@ mod target;
 pub use check::Limits;
 pub(crate) use check::{Checked, check_aligned};
 pub use decode::Decoded;
+pub(crate) use decode::Outline;
 pub use encode::Wqe;
 pub use error::{DecodeError, RequestError};
 pub use layout::{BLOCK_BYTES, Block, MAX_BLOCKS, Sge};

@@ -73,7 +73,8 @@ macro_rules! narrow_integer {
             /// The value as a number.
             #[inline(always)]
             pub const fn get(self) -> u32 {
-                self.0
+                // The mask changes nothing, but spares each bit field its check of the width.
+                self.0 & Self::MAX.0
             }
 
             #[inline(always)]
@@ -83,7 +84,7 @@ macro_rules! narrow_integer {
 
             #[inline(always)]
             pub(crate) const fn into_bits(self) -> u32 {
-                self.0
+                self.get()
             }
         }
 

@@ -49,14 +49,13 @@ fn float_adds_do_not_share_an_operand() {
 #[test]
 fn a_failed_fetch_add_is_an_error_and_its_cqe_is_consumed() {
     let mut rig = Rig::new();
-    // Each call is two blocks, and then a NOP.
+    // Each call is two blocks.
     rig.complete(2, RemoteAccessAbort);
-    rig.complete(3, Success);
     let old = rig.pair.fetch_add(rig.remote.at(0), 1_u64);
     assert_err!(old, Error::Failed { status: RemoteAccessAbort, .. });
-    rig.complete(6, Success);
+    rig.complete(4, Success);
     rig.pair.fetch_add(rig.remote.at(0), 1_u64).unwrap();
-    assert_eq!(rig.plain.hardware().cqs[0].page.read::<u32>(0), 3);
+    assert_eq!(rig.plain.hardware().cqs[0].page.read::<u32>(0), 2);
 }
 
 #[test]

@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use portable_atomic::AtomicU128;
-use zerocopy::IntoBytes;
 
 use crate::cq::Status;
-use crate::mapping::{SharedBytes, Source};
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::reduce;
 use crate::provider::Rights;
 use crate::sqe::{Reduce, Token};
@@ -40,11 +39,12 @@ impl Action {
 
     /// Carries out an outbound action.
     #[inline(always)]
-    pub(super) fn push(self, remote: &SharedBytes, source: Source<'_>) -> Result<(), Status> {
-        if let Self::Reduce(how) = self {
-            return reduce(remote, source, how);
+    pub(super) fn push(self, remote: &SharedBytes, source: Borrowed<'_>) -> Result<(), Status> {
+        match (self, source) {
+            (Self::Reduce(how), _) => return reduce(remote, source.bytes(), how),
+            (_, Borrowed::Plain(bytes)) => remote.store(bytes),
+            _ => remote.copy_from(source.bytes()),
         }
-        remote.copy_from(source);
         Ok(())
     }
 
@@ -53,38 +53,33 @@ impl Action {
     pub(super) fn pull(self, remote: &SharedBytes, result: &SharedBytes) -> Result<(), Status> {
         macro_rules! atomically {
             ($atomic:ty, |$word:ident| $operation:expr) => {{
-                let $word = remote.atomic::<$atomic>(0).map_err(|_| Status::RemoteAccessAbort)?;
-                let (Ok(old) | Err(old)) = $operation;
-                result.copy_from(old.as_bytes().into());
+                let $word = remote.word::<$atomic>().ok_or(Status::RemoteAccessAbort)?;
+                let old = $operation;
+                result.store(&old.to_ne_bytes());
             }};
         }
         match (self, remote.len()) {
             (Self::Read, _) => result.copy_from(remote.into()),
             (Self::FetchAdd(add), 8) => {
-                atomically!(AtomicU64, |word| Ok(word.fetch_add(add, SeqCst)));
+                atomically!(AtomicU64, |word| word.fetch_add(add, SeqCst));
             }
             (Self::FetchAdd(add), 4) => {
-                atomically!(AtomicU32, |word| Ok(word.fetch_add(add as u32, SeqCst)));
+                atomically!(AtomicU32, |word| word.fetch_add(add as u32, SeqCst));
             }
             (Self::CompareSwap { compare, swap }, 8) => {
-                atomically!(AtomicU64, |word| word.compare_exchange(
-                    compare as u64,
-                    swap as u64,
-                    SeqCst,
-                    SeqCst
-                ));
+                atomically!(AtomicU64, |word| word
+                    .compare_exchange(compare as u64, swap as u64, SeqCst, SeqCst)
+                    .unwrap_or_else(|old| old));
             }
             (Self::CompareSwap { compare, swap }, 4) => {
-                atomically!(AtomicU32, |word| word.compare_exchange(
-                    compare as u32,
-                    swap as u32,
-                    SeqCst,
-                    SeqCst
-                ));
+                atomically!(AtomicU32, |word| word
+                    .compare_exchange(compare as u32, swap as u32, SeqCst, SeqCst)
+                    .unwrap_or_else(|old| old));
             }
             (Self::CompareSwap { compare, swap }, 16) if AtomicU128::is_lock_free() => {
                 atomically!(AtomicU128, |word| word
-                    .compare_exchange(compare, swap, SeqCst, SeqCst));
+                    .compare_exchange(compare, swap, SeqCst, SeqCst)
+                    .unwrap_or_else(|old| old));
             }
             _ => return Err(Status::RemoteUnsupportedRequest),
         }

@@ -38,15 +38,16 @@ impl<T> Baton<T> {
         self.lent.load(Acquire)
     }
 
-    /// Runs `f` on the value, unless it is lent.
+    /// The value, unless it is lent.
     ///
     /// # Safety
     ///
-    /// Only the owner may call this or [`Self::claim`], and no two of its calls may overlap.
+    /// Only the owner may call this or [`Self::claim`], and no two of the results may be in use at once.
     #[inline(always)]
-    pub(super) unsafe fn at_home<R>(&self, f: impl FnOnce(&mut T) -> R) -> Option<R> {
+    #[expect(clippy::mut_from_ref, reason = "the caller is the only one")]
+    pub(super) unsafe fn at_home(&self) -> Option<&mut T> {
         // SAFETY: the value is not lent, and only this caller could lend it.
-        if self.is_lent() { None } else { Some(f(unsafe { &mut *self.value.get() })) }
+        if self.is_lent() { None } else { Some(unsafe { &mut *self.value.get() }) }
     }
 
     /// The value, for its owner, whether or not it is lent.

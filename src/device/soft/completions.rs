@@ -1,16 +1,24 @@
 //! The device's end of a completion ring.
 
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use zerocopy::transmute;
+use zerocopy::FromZeros;
 
-use crate::cq::Entry;
+use crate::cq::Cqe;
 use crate::cq::layout::Head;
 use crate::doorbell::CQ_INDEX_MASK;
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping, Ring};
-use crate::sqe::{Counter, Depth};
+use crate::sqe::{Counter, Depth, Id};
+
+/// A successful send CQE of a queue, to be filled in.
+#[inline(always)]
+pub(super) fn blank_cqe(queue: Id) -> Cqe {
+    let mut cqe = Cqe { head: Head::new().with_is_jetty(true), ..Cqe::new_zeroed() };
+    cqe.set_local_id(queue);
+    cqe
+}
 
 pub(super) struct CqWriter {
     ring: Ring<[u64; 8]>,
@@ -56,15 +64,11 @@ impl CqWriter {
 
     /// Writes an entry, for which there is room, with this lap's owner bit.
     #[inline(always)]
-    pub(super) fn push(&mut self, entry: &Entry) {
-        let owner = self.ring.depth().owner(self.pi);
-        let [head, body @ ..]: [u64; 8] = transmute!(Entry { owner, ..*entry }.encode());
-        let slot = self.ring.slot(self.pi);
-        for (index, word) in body.into_iter().enumerate() {
-            slot.write(1 + index, word);
-        }
-        // Pairs with the driver's load of the head, so that it never reads an older body.
-        slot.first_word().store(head, Release);
-        self.pi += 1;
+    pub(super) fn push(&mut self, cqe: Cqe) {
+        let (pi, head) = (self.pi, cqe.head);
+        self.ring
+            .slot(pi)
+            .publish(Cqe { head: head.with_owner(self.ring.depth().owner(pi)), ..cqe });
+        self.pi = pi + 1;
     }
 }

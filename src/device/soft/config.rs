@@ -29,7 +29,8 @@ pub enum Schedule {
 pub struct Config {
     /// When WQEs run.
     pub schedule: Schedule,
-    /// What it accepts in one request. Anything above [`Config::LIMITS`] is cut down to that.
+    /// What it accepts in one request. Anything above [`Config::LIMITS`] is cut down to that, and
+    /// a transfer can always have 16 bytes.
     pub limits: Limits,
     /// Whether its queues have a direct-WQE window, as some hardware has. It gains nothing here.
     pub direct_wqe: bool,
@@ -89,7 +90,7 @@ impl Config {
     pub(super) fn effective_limits(&self) -> Limits {
         let (asked, most) = (self.limits, Self::LIMITS);
         Limits {
-            max_transfer: asked.max_transfer.min(most.max_transfer),
+            max_transfer: asked.max_transfer.clamp(16, most.max_transfer),
             max_message: asked.max_message.min(most.max_message),
             max_inline: asked.max_inline.min(most.max_inline),
             max_sges: asked.max_sges.min(most.max_sges),

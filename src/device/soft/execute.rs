@@ -4,61 +4,37 @@
 //! range that it names is checked before any is touched.
 #![allow(unsafe_code)]
 
-use std::ptr;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::fence;
-
-use zerocopy::IntoBytes;
 
 use super::Halt;
 use super::action::Action;
 use super::messages::{Letter, Messages};
 use super::origin::Origin;
-use super::windows::{Way, Windows};
+use super::windows::{Way, Window, Windows};
 use super::wire::{Ask, MAX_DATA};
 use crate::cq::{Arrival, Status};
-use crate::mapping::{SharedBytes, Source};
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::reduce;
 use crate::provider::DeviceId;
 use crate::sqe::{Op, Operator, Payload, Reduce, Request, Sge, Signal};
-
-/// One range of local memory.
-#[derive(Clone, Copy)]
-pub(super) struct Piece {
-    addr: u64,
-    len: usize,
-}
-
-impl Piece {
-    #[inline(always)]
-    pub(super) fn source(self) -> Source<'static> {
-        // SAFETY: pieces come only from `each_piece`, and are used only while its request runs.
-        unsafe { Source::from_raw(ptr::with_exposed_provenance(self.addr as usize), self.len) }
-    }
-
-    #[inline(always)]
-    fn destination(self) -> &'static SharedBytes {
-        // SAFETY: as above. A request that writes locally has SGEs, whose poster vouched for them.
-        unsafe {
-            SharedBytes::from_raw(ptr::with_exposed_provenance_mut(self.addr as usize), self.len)
-        }
-    }
-}
 
 /// Calls `f` for each range of a payload that is not empty, with its offset in the whole.
 #[inline(always)]
 pub(super) fn each_piece<E>(
     payload: Payload<'_>,
-    mut f: impl FnMut(usize, Piece) -> Result<(), E>,
+    mut f: impl FnMut(usize, Borrowed<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     match payload {
-        Payload::Inline(bytes) => {
-            f(0, Piece { addr: bytes.as_ptr().expose_provenance() as u64, len: bytes.len() })
-        }
+        Payload::Inline(bytes) => f(0, Borrowed::Plain(bytes)),
         Payload::Sges(sges) => {
             let mut offset = 0;
-            for sge in sges.iter().filter(|sge| sge.len != 0) {
-                f(offset, Piece { addr: sge.addr, len: sge.len as usize })?;
+            for sge in sges {
+                if sge.len != 0 {
+                    // SAFETY: SGEs come only from the request that is running, whose poster vouched for
+                    // them. They are written only if the request says that they are its destination.
+                    f(offset, Borrowed::Destination(unsafe { SharedBytes::of_sge(sge) }))?;
+                }
                 offset += sge.len as usize;
             }
             Ok(())
@@ -80,11 +56,58 @@ struct Step<'a> {
     is_data: bool,
 }
 
+impl Step<'_> {
+    #[inline(always)]
+    fn count(&self, window: &Window, weight: u64) {
+        if self.is_data {
+            window.tally.count(weight, self.len);
+        }
+    }
+
+    /// Does it to memory that is mapped here. `unflushed` is [`Executor::unflushed`].
+    #[inline(always)]
+    fn apply(self, remote: &SharedBytes, unflushed: &mut bool) -> Result<(), Status> {
+        let Self { action, combine, .. } = self;
+        match action {
+            Action::Read => flush(unflushed),
+            // Earlier WQEs' data must not be seen to land after this one's.
+            Action::Write | Action::Reduce(_) => {
+                fence(Release);
+                *unflushed = true;
+            }
+            Action::CompareSwap { .. } | Action::FetchAdd(_) => {}
+        }
+        each_piece(
+            self.local,
+            #[inline(always)]
+            |offset, piece| {
+                let remote = remote.get(offset, piece.bytes().len()).ok_or(Status::LocalLength)?;
+                match (piece, combine) {
+                    _ if action.is_outbound() => action.push(remote, piece),
+                    (Borrowed::Destination(local), None) => action.pull(remote, local),
+                    (Borrowed::Destination(local), Some(how)) => reduce(local, remote.into(), how),
+                    _ => Err(Status::LocalAccess),
+                }
+            },
+        )
+    }
+}
+
+#[inline(always)]
+fn flush(unflushed: &mut bool) {
+    if *unflushed {
+        *unflushed = false;
+        fence(SeqCst);
+    }
+}
+
 /// Runs the requests of one queue.
 pub(super) struct Executor {
     pub(super) origin: Origin,
     /// What a request adds to its route's count: 1, but for a part of one.
     pub(super) weight: u64,
+    /// A copy of the device's setting, kept near.
+    registered_only: bool,
     windows: Windows,
     messages: Messages,
     /// The bytes of the current step that its segment's owner has served.
@@ -98,7 +121,17 @@ pub(super) struct Executor {
 impl Executor {
     pub(super) fn new(origin: Origin) -> Self {
         let (windows, messages) = Default::default();
-        Self { origin, weight: 1, windows, messages, served: 0, moved: false, unflushed: false }
+        let registered_only = origin.node.config.registered_only;
+        Self {
+            origin,
+            registered_only,
+            weight: 1,
+            windows,
+            messages,
+            served: 0,
+            moved: false,
+            unflushed: false,
+        }
     }
 
     /// Forgets the progress of a request that has failed or been flushed.
@@ -111,58 +144,71 @@ impl Executor {
     /// Makes finished writes visible everywhere, as a CQE promises and a later read assumes.
     #[inline(always)]
     pub(super) fn flush_writes(&mut self) {
-        if std::mem::take(&mut self.unflushed) {
-            fence(SeqCst);
-        }
+        flush(&mut self.unflushed);
+    }
+
+    /// [`Self::run`] with no haste.
+    #[inline(never)]
+    pub(super) fn run_any(&mut self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
+        self.run::<false>(request, len)
     }
 
     /// Runs a request that has passed its checks and moves `len` bytes.
-    #[inline(always)]
-    pub(super) fn run(&mut self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
+    ///
+    /// With `QUICK` it makes no rare call: wherever it would need one, it halts before any effect.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn run<const QUICK: bool>(
+        &mut self,
+        request: &Request<'_>,
+        len: u64,
+    ) -> Result<(), Halt> {
         let Request { op, ref target, payload, reduce, .. } = *request;
-        if let Payload::Sges(sges) = payload {
-            self.check_local(sges)?;
+        match payload {
+            Payload::Sges(_) if QUICK && self.registered_only => return Err(Halt::Stalled),
+            Payload::Sges(sges) if !QUICK => self.check_local(sges)?,
+            _ => {}
         }
         if reduce.is_some_and(|how| how.operator == Operator::Equal) {
             return Err(Status::UnsupportedOpcode.into());
         }
-        let way = Way::to(target);
-        let step = |addr, action| Step {
-            way,
-            addr,
+        let data = Step {
+            way: Way::to(target),
+            addr: op.remote_addr().unwrap_or(0),
             len,
-            action,
+            action: Action::Read,
             local: payload,
             combine: None,
             is_data: true,
         };
-        let write = reduce.map_or(Action::Write, Action::Reduce);
+        let write = Step { action: reduce.map_or(Action::Write, Action::Reduce), ..data };
         match op {
-            Op::Write { addr } => self.step(step(addr, write)),
-            Op::Read { addr } => self.step(Step { combine: reduce, ..step(addr, Action::Read) }),
-            Op::Faa { addr, add } => self.step(step(addr, Action::FetchAdd(add))),
-            Op::Cas { addr, compare, swap } => {
-                self.step(step(addr, Action::CompareSwap { compare, swap }))
+            Op::Write { .. } => self.step::<QUICK>(write),
+            Op::Read { .. } => self.step::<QUICK>(Step { combine: reduce, ..data }),
+            Op::Faa { add, .. } => {
+                self.step::<QUICK>(Step { action: Action::FetchAdd(add), ..data })
             }
-            Op::WriteNotify { addr, notify } => self.then_signal(
-                step(addr, write),
+            Op::Cas { compare, swap, .. } => {
+                self.step::<QUICK>(Step { action: Action::CompareSwap { compare, swap }, ..data })
+            }
+            Op::WriteNotify { notify, .. } => self.then_signal::<QUICK>(
+                write,
                 notify,
                 Action::Write,
-                Payload::Inline(notify.value.as_bytes()),
+                Payload::Inline(&notify.value.to_le_bytes()),
             ),
-            Op::WriteAtomicAdd { addr, add } => {
+            Op::WriteAtomicAdd { add, .. } => {
                 let mut old = 0_u64;
                 let discard = [Sge::new((&raw mut old).expose_provenance() as u64, 8)];
-                self.then_signal(
-                    step(addr, write),
+                self.then_signal::<QUICK>(
+                    write,
                     add,
                     Action::FetchAdd(add.value),
                     Payload::Sges(&discard),
                 )
             }
-            Op::WriteImm { addr, imm, receiver } => self.then_tell(
-                step(addr, write),
-                Way { key: receiver, ..way },
+            Op::WriteImm { imm, receiver, .. } => self.then_tell(
+                write,
+                Way { key: receiver, ..data.way },
                 imm,
                 request.flags.solicited,
             ),
@@ -196,54 +242,35 @@ impl Executor {
 
     #[inline(always)]
     fn check_local(&self, sges: &[Sge]) -> Result<(), Status> {
-        let unregistered = self.origin.node.config.registered_only
-            && !self.origin.node.exports.read().covers(sges);
+        let unregistered = self.registered_only && !self.origin.node.exports.read().covers(sges);
         if unregistered { Err(Status::LocalAccess) } else { Ok(()) }
     }
 
-    #[inline(always)]
     fn admit(&mut self, way: Way, addr: u64, len: u64, action: Action) -> Result<(), Halt> {
-        self.windows.open(way, &mut self.origin)?.import.extent.admit(addr, len, action)?;
+        self.windows.open(way, &mut self.origin)?.extent.admit(addr, len, action)?;
         Ok(())
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn step(&mut self, step: Step<'_>) -> Result<(), Halt> {
-        let Step { action, combine, .. } = step;
-        match action {
-            Action::Read => self.flush_writes(),
-            // Earlier WQEs' data must not be seen to land after this one's.
-            Action::Write | Action::Reduce(_) => {
-                fence(Release);
-                self.unflushed = true;
-            }
-            Action::CompareSwap { .. } | Action::FetchAdd(_) => {}
-        }
-        let window = self.windows.open(step.way, &mut self.origin)?;
-        let start = window.import.extent.admit(step.addr, step.len, action)?;
-        let (requests, bytes) = if step.is_data { (self.weight, step.len) } else { (0, 0) };
-        let Ok(remote) = window.import.shm.data.bytes().range(start, step.len as usize) else {
-            let (device, tally) = (window.device, window.tally.clone());
-            self.ask_owner(device, step)?;
-            tally.count(requests, bytes);
-            return Ok(());
+    fn step<const QUICK: bool>(&mut self, step: Step<'_>) -> Result<(), Halt> {
+        let window = if QUICK {
+            self.windows.hit(step.way).ok_or(Halt::Stalled)?
+        } else {
+            self.windows.open(step.way, &mut self.origin)?
         };
-        if step.is_data {
-            window.tally.count(requests, bytes);
+        match window.reach(step.addr, step.len, step.action)? {
+            Some(remote) => {
+                step.count(window, self.weight);
+                Ok(step.apply(remote, &mut self.unflushed)?)
+            }
+            None if QUICK => Err(Halt::Stalled),
+            None => {
+                let window = window.clone();
+                self.ask_owner(window.device, step)?;
+                step.count(&window, self.weight);
+                Ok(())
+            }
         }
-        each_piece(
-            step.local,
-            #[inline(always)]
-            |offset, piece| {
-                let remote = remote.range(offset, piece.len).map_err(|_| Status::LocalLength)?;
-                match combine {
-                    None if action.is_outbound() => action.push(remote, piece.source()),
-                    None => action.pull(remote, piece.destination()),
-                    Some(how) => reduce(piece.destination(), remote.into(), how),
-                }
-            },
-        )?;
-        Ok(())
     }
 
     /// A step on memory that is registered in place, which only its owner can touch.
@@ -251,30 +278,33 @@ impl Executor {
     fn ask_owner(&mut self, device: DeviceId, step: Step<'_>) -> Result<(), Halt> {
         let Step { action, combine, .. } = step;
         each_piece(step.local, |offset, piece| {
-            while self.served < offset + piece.len {
+            let len = piece.bytes().len();
+            while self.served < offset + len {
                 let within = self.served - offset;
-                let part = Piece {
-                    addr: piece.addr + within as u64,
-                    len: MAX_DATA.min(piece.len - within),
+                let len = MAX_DATA.min(len - within);
+                let part = piece.part(within, len).map_err(|_| Status::LocalLength)?;
+                let ask = Ask::Access {
+                    key: step.way.key,
+                    addr: step.addr + self.served as u64,
+                    len: len as u32,
+                    action,
                 };
-                let addr = step.addr + self.served as u64;
-                let ask = Ask::Access { key: step.way.key, addr, len: part.len as u32, action };
-                let sent = if action.is_outbound() { part.len } else { 0 };
+                let sent = if action.is_outbound() { len } else { 0 };
                 let (_, data) = self.origin.calls.call(
                     &self.origin.node,
                     device,
                     ask,
-                    part.source().part(0, sent),
+                    part.bytes().part(0, sent),
                 )?;
-                if data.len() != part.len - sent {
-                    return Err(Halt::Failed(Status::RemoteResponseLength));
+                match (part, combine) {
+                    _ if data.len() != len - sent => {
+                        return Err(Halt::Failed(Status::RemoteResponseLength));
+                    }
+                    (Borrowed::Destination(part), None) if sent == 0 => part.copy_from(data.into()),
+                    (Borrowed::Destination(part), Some(how)) => reduce(part, data.into(), how)?,
+                    _ => {}
                 }
-                match combine {
-                    None if action.is_outbound() => {}
-                    None => part.destination().copy_from(data.into()),
-                    Some(how) => reduce(part.destination(), data.into(), how)?,
-                }
-                self.served += part.len;
+                self.served += len;
             }
             Ok(())
         })?;
@@ -284,7 +314,7 @@ impl Executor {
 
     /// Moves the data, then acts on a word.
     #[inline(always)]
-    fn then_signal(
+    fn then_signal<const QUICK: bool>(
         &mut self,
         data: Step<'_>,
         word: Signal,
@@ -294,14 +324,30 @@ impl Executor {
         let way = Way { key: word.key, ..data.way };
         let signal =
             Step { way, addr: word.addr, len: 8, action, local, combine: None, is_data: false };
+        if QUICK {
+            let reach = |step: &Step<'_>| {
+                let window = self.windows.hit(step.way).filter(|_| !self.moved)?;
+                Some((window, window.reach(step.addr, step.len, step.action).ok()??))
+            };
+            let ((window, remote), (_, word)) =
+                reach(&data).zip(reach(&signal)).ok_or(Halt::Stalled)?;
+            data.count(window, self.weight);
+            data.apply(remote, &mut self.unflushed)?;
+            return Ok(signal.apply(word, &mut self.unflushed)?);
+        }
         if !self.moved {
             self.admit(way, word.addr, 8, action)?;
-            self.step(data)?;
+            self.step_any(data)?;
             self.moved = true;
         }
-        self.step(signal)?;
+        self.step_any(signal)?;
         self.moved = false;
         Ok(())
+    }
+
+    #[inline(never)]
+    fn step_any(&mut self, step: Step<'_>) -> Result<(), Halt> {
+        self.step::<false>(step)
     }
 
     /// Moves the data once there is a receive to use up, then uses it up.
@@ -316,7 +362,7 @@ impl Executor {
         if !self.moved {
             self.admit(data.way, data.addr, data.len, data.action)?;
             self.messages.await_receive(receiver, &mut self.origin)?;
-            self.step(data)?;
+            self.step_any(data)?;
             self.moved = true;
         }
         let letter = Letter {

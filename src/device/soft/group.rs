@@ -63,29 +63,23 @@ impl Shared {
     #[inline(always)]
     pub(super) unsafe fn run_inline(self: &Arc<Self>, index: usize) {
         // SAFETY: the caller's promise.
-        let turn = unsafe {
-            self.senders.at_home(
-                #[inline(always)]
-                |Senders { cq, units }| {
-                    let before = cq.pi();
-                    let turn = units
-                        .get_mut(index)
-                        .and_then(Option::as_mut)
-                        .map(|unit| unit.run_inline(cq));
-                    if self.send_armed.load(Relaxed) && cq.pi() != before {
-                        self.raise_for_completions();
-                    }
-                    turn
-                },
-            )
-        };
-        if turn != Some(Some(Turn::Drained)) {
-            // SAFETY: the caller's promise.
-            unsafe { self.retry() };
+        if let Some(Senders { cq, units }) = unsafe { self.senders.at_home() }
+            && let Some(Some(unit)) = units.get_mut(index)
+        {
+            let before = cq.pi();
+            let turn = unit.run_inline(cq);
+            if self.send_armed.load(Relaxed) && cq.pi() != before {
+                self.raise_for_completions();
+            }
+            if turn == Turn::Drained {
+                return;
+            }
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.retry() };
     }
 
-    /// Gives stalled queues a turn on the owner's thread, and lends the group if any still stalls.
+    /// Inline, gives stalled queues a turn on the owner's thread. The group is lent while any stalls.
     ///
     /// # Safety
     ///
@@ -93,7 +87,13 @@ impl Shared {
     #[cold]
     unsafe fn retry(self: &Arc<Self>) {
         // SAFETY: the caller's promise.
-        unsafe { self.control(|senders| senders.run_all().1) };
+        let mut senders = unsafe { self.senders.claim() };
+        let is_stalled = self.observe(&mut senders, Senders::run_all).1 != Turn::Drained;
+        let was_lent = std::mem::replace(&mut senders.lent, is_stalled);
+        drop(senders);
+        if is_stalled && !was_lent {
+            self.node.hand_over(self);
+        }
     }
 
     /// Runs `f` on the send side, and lends the group if `f` leaves it stalled.
@@ -105,12 +105,9 @@ impl Shared {
         // SAFETY: the caller's promise.
         let mut senders = unsafe { self.senders.claim() };
         let needs_thread = self.observe(&mut senders, f) != Turn::Drained;
-        // A lent group is already with the thread, unless that has since found it drained.
-        let newly_stalled =
-            needs_thread && !(senders.lent && self.node.config.schedule == Schedule::Inline);
-        senders.lent |= newly_stalled;
+        senders.lent |= needs_thread;
         drop(senders);
-        if newly_stalled {
+        if needs_thread {
             self.node.hand_over(self);
         }
     }
@@ -230,7 +227,7 @@ pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<Grou
     let group = shared.clone();
     let deliver = move || {
         let mut receivers = group.receivers.lock();
-        if receivers.deliver(&group.node) && receivers.is_armed() {
+        if receivers.deliver(&group.node, false) && receivers.is_armed() {
             receivers.set_alarm(None);
         }
     };

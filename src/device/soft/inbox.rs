@@ -4,6 +4,9 @@
 //! a *channel* of its own, with a cell for each offer. A sender fills its cell first, and then takes
 //! the offer with one compare and swap. So a sender that dies or stops at any point holds nothing
 //! that another needs, and only the receiver's process ever writes to its buffers and its CQ.
+//!
+//! Having taken an offer, a sender also writes an *express* copy of its envelope. A receiver with
+//! only one sender watches those instead of the offers, so a short message moves one cache line.
 
 use std::sync::atomic::AtomicU64;
 
@@ -71,10 +74,12 @@ impl Inbox {
     }
 }
 
-/// One sender's cells: a ring of envelopes, which are CQEs in the making, then the bodies.
+/// One sender's cells: a ring of envelopes, which are CQEs in the making; a ring of their express
+/// copies; then the bodies.
 pub(super) struct Channel {
     shm: Shm,
     pub(super) envelopes: Ring<[u64; 8]>,
+    express: Ring<[u64; 8]>,
 }
 
 impl Channel {
@@ -83,7 +88,27 @@ impl Channel {
     }
 
     pub(super) fn new(shm: Shm, depth: Depth) -> Result<Self> {
-        Ok(Self { envelopes: Ring::new(shm.data.clone(), depth)?, shm })
+        let ring = depth.get() as usize * size_of::<Cqe>();
+        let express = Ring::new(shm.data.part(ring, ring)?, depth)?;
+        Ok(Self { envelopes: Ring::new(shm.data.clone(), depth)?, express, shm })
+    }
+
+    /// The receiver fills in the entry's slot and queue, so those fields can hold the turn.
+    #[inline(always)]
+    pub(super) fn send_express(&self, turn: Counter, envelope: Cqe) {
+        let head = { envelope.head }
+            .with_entry_idx(turn.0 as u16)
+            .with_local_id_low((turn.0 >> 16) as u16);
+        self.express.slot(turn).publish(Cqe { head, ..envelope });
+    }
+
+    #[inline(always)]
+    pub(super) fn express(&self, turn: Counter) -> Option<Cqe> {
+        let slot = self.express.slot(turn);
+        let head = slot.head();
+        let is_due = head.receive()
+            && u32::from(head.local_id_low()) << 16 | u32::from(head.entry_idx()) == turn.0;
+        is_due.then(|| slot.copy())
     }
 
     /// The place for a body of `len` bytes. Bodies of each power of two lie together, so that short
@@ -91,7 +116,7 @@ impl Channel {
     #[inline]
     pub(super) fn body(&self, turn: Counter, len: usize) -> Option<&SharedBytes> {
         let (depth, stride) =
-            (self.envelopes.depth(), len.next_power_of_two().max(size_of::<Cqe>()));
-        self.shm.data.bytes().range((depth.get() as usize + depth.index(turn)) * stride, len).ok()
+            (self.envelopes.depth(), len.next_power_of_two().max(2 * size_of::<Cqe>()));
+        self.shm.data.bytes().get((depth.get() as usize + depth.index(turn)) * stride, len)
     }
 }

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 
+use zerocopy::FromZeros;
+
 use super::Halt;
 use super::execute::each_piece;
 use super::inbox::Offer;
 use super::origin::Origin;
 use super::outbox::Outbox;
 use super::windows::Way;
-use crate::cq::{Arrival, Entry, Side, Status};
+use crate::cq::{self, Arrival, Cqe, Status};
 use crate::mapping::SharedBytes;
 use crate::sqe::Payload;
 
@@ -32,7 +34,7 @@ pub(super) struct Messages {
 
 impl Messages {
     /// The outbox to a receiver that is still there, and its first open offer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn await_receive(
         &mut self,
         to: Way,
@@ -52,6 +54,7 @@ impl Messages {
         found.ok_or(Halt::NoReceive(to.tpn, to.key.id))
     }
 
+    #[cold]
     fn switch(&mut self, to: Way, origin: &mut Origin) -> Result<(), Halt> {
         let outbox = if let Some(outbox) = self.others.remove(&to) {
             outbox
@@ -70,33 +73,44 @@ impl Messages {
         letter: &Letter<'_>,
         origin: &mut Origin,
     ) -> Result<(), Halt> {
-        let envelope = Entry {
-            side: Side::Receive { arrival: letter.arrival, inline: None },
-            owner: false,
-            is_jetty: true,
-            status: Status::Success,
-            entry_idx: 0,
-            local_id: to.key.id,
-            remote_eid: origin.eid,
-            remote_id: origin.queue,
-            tpn: to.tpn,
-            byte_count: letter.len,
-        };
-        let body = letter.body.len() as usize;
+        let (body, tpn) = (letter.body.len() as usize, to.tpn);
         let fill = |place: &SharedBytes| {
             let Ok(()) = each_piece::<Infallible>(letter.body, |offset, piece| {
                 place
-                    .range(offset, piece.source().len())
+                    .get(offset, piece.bytes().len())
                     .into_iter()
-                    .for_each(|place| place.copy_from(piece.source()));
+                    .for_each(|place| place.copy_from(piece.bytes()));
                 Ok(())
             });
+        };
+        let mut envelope = Cqe {
+            origin: cq::layout::Origin::new().with_remote_id(origin.queue).with_tpn(tpn),
+            byte_count: letter.len,
+            remote_eid: origin.eid.words(),
+            ..Cqe::new_zeroed()
+        };
+        envelope.set_arrival(letter.arrival);
+        let place = if body == 0 { None } else { envelope.make_inline(letter.arrival, body) };
+        let is_inline = match (place, letter.body) {
+            (None, _) => false,
+            (Some(place), Payload::Inline(bytes)) => {
+                place.copy_from_slice(bytes);
+                true
+            }
+            (Some(place), Payload::Sges(_)) => {
+                fill(SharedBytes::from_mut(place));
+                true
+            }
         };
         // Each lost race is another sender's progress.
         loop {
             let (outbox, offer) = self.await_receive(to, origin)?;
-            if outbox.deliver(offer, envelope, letter.arrival, body, fill) {
-                let fits = body <= offer.room() as usize;
+            let fits = body <= offer.room() as usize;
+            envelope.set_status(if fits { Status::Success } else { Status::LocalLength });
+            if fits && !is_inline {
+                outbox.body(offer, body).into_iter().for_each(fill);
+            }
+            if outbox.take(offer, envelope) {
                 // A write with an immediate has been counted as a write.
                 if !matches!(letter.arrival, Arrival::WriteImm(_)) {
                     outbox.tally.count(1, body as u64);

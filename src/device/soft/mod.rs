@@ -6,7 +6,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `group`, `jetty`, `completions`, `baton` | CQs and queues, their hooks, and which thread runs them |
-//! | `send`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
+//! | `send`, `shape`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
 //! | `origin`, `windows`, `paths`, `calls` | Finding and reaching peers' segments |
 //! | `messages`, `outbox`, `rnr`, `inbox`, `receive` | Messages |
 //! | `exports`, `adopt`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
@@ -37,6 +37,7 @@ mod rnr;
 mod send;
 mod serve;
 mod service;
+mod shape;
 mod shm;
 mod strict;
 mod traffic;

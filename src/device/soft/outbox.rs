@@ -4,8 +4,6 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use zerocopy::transmute;
-
 use super::Halt;
 use super::inbox::{Alarm, Channel, Inbox, Offer};
 use super::node::raise;
@@ -14,7 +12,7 @@ use super::shm::{Generation, Shm};
 use super::traffic::Tally;
 use super::windows::Way;
 use super::wire::{Answer, Ask, Line, Parcel};
-use crate::cq::{Arrival, Entry, InlineData, Side, Status};
+use crate::cq::{Cqe, Status};
 use crate::mapping::SharedBytes;
 use crate::sqe::{Counter, Depth};
 
@@ -100,7 +98,7 @@ impl Outbox {
     }
 
     /// The first open offer, if there is one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_offer(&mut self) -> Option<Offer> {
         let depth = self.inbox.depth().get();
         // A bound, against a peer that keeps the offers moving; the caller will look again.
@@ -117,36 +115,24 @@ impl Outbox {
         None
     }
 
-    /// Leaves a message for `offer`, unless another sender gets there first. `fill` writes its
-    /// body; `envelope` says everything else.
-    #[inline]
-    pub(super) fn deliver(
-        &mut self,
-        offer: Offer,
-        mut envelope: Entry,
-        arrival: Arrival,
-        body: usize,
-        fill: impl Fn(&SharedBytes),
-    ) -> bool {
-        let turn = Counter(offer.turn());
-        let mut inline = None;
-        if body > offer.room() as usize {
-            envelope.status = Status::LocalLength;
-        } else if body > arrival.max_inline() {
-            self.channel.body(turn, body).into_iter().for_each(fill);
-        } else if body > 0 {
-            let mut bytes = [0; Arrival::Send.max_inline()];
-            fill(SharedBytes::from_mut(&mut bytes[..body]));
-            inline = InlineData::new(arrival, &bytes[..body]);
-        }
-        envelope.side = Side::Receive { arrival, inline };
-        let words: [u64; 8] = transmute!(envelope.encode());
-        self.channel.envelopes.slot(turn).write(0, words);
+    /// The place for a body that is too long for its envelope.
+    #[inline(always)]
+    pub(super) fn body(&self, offer: Offer, len: usize) -> Option<&SharedBytes> {
+        self.channel.body(Counter(offer.turn()), len)
+    }
 
+    /// Takes `offer` for `envelope` and any body, unless another sender gets there first.
+    #[inline(always)]
+    pub(super) fn take(&mut self, offer: Offer, envelope: Cqe) -> bool {
+        let turn = Counter(offer.turn());
+        self.channel.envelopes.slot(turn).publish(envelope);
         // Publishes the cell; and, being sequentially consistent, comes before the look at the alarm.
         let taken = offer.with_taker(self.number).into();
         let won =
             self.inbox.offer(turn).compare_exchange(offer.into(), taken, SeqCst, Relaxed).is_ok();
+        if won {
+            self.channel.send_express(turn, envelope);
+        }
         self.next = turn + 1;
         won
     }

@@ -4,22 +4,21 @@
 //! sender's request completes without them.
 #![allow(unsafe_code)]
 
-use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use zerocopy::transmute;
+use zerocopy::FromZeros;
 
 use super::RECEIVE_SGES;
 use super::completions::CqWriter;
 use super::inbox::{Alarm, Channel, Inbox, MAX_MESSAGE, Offer};
 use super::node::Node;
 use super::shm::{Header, ShmFile};
-use crate::cq::{Arrival, Entry, Side, Status};
+use crate::cq::{Arrival, Cqe, Status};
 use crate::doorbell::RQ_INDEX_MASK;
 use crate::error::Result;
-use crate::mapping::{Mapped, Mapping, Ring, SharedBytes, Source};
-use crate::sqe::{Counter, Depth, Eid, Id, Sge, Tpn};
+use crate::mapping::{Mapped, Mapping, Ring, Source};
+use crate::sqe::{Counter, Depth, Id, Sge};
 
 /// The device's own copy of a posted receive.
 #[derive(Clone, Copy, Default)]
@@ -48,6 +47,8 @@ pub(super) struct ReceiveUnit {
     delivered: Counter,
     /// By channel number, less one.
     senders: Vec<Option<Sender>>,
+    /// Whether the first sender has never had company, and so has taken every offer that was taken.
+    is_solo: bool,
 }
 
 impl ReceiveUnit {
@@ -75,6 +76,7 @@ impl ReceiveUnit {
             offered: first,
             delivered: first,
             senders: Vec::new(),
+            is_solo: false,
         })
     }
 
@@ -96,7 +98,9 @@ impl ReceiveUnit {
         let pi = self.ci.widen(self.record.load(Acquire), RQ_INDEX_MASK);
         while self.ci != pi && self.offered - self.delivered < self.depth().get() {
             let slot = Counter(self.indices.slot(self.ci).read(0));
-            let sges: [Sge; RECEIVE_SGES] = self.slots.slot(slot).read(0);
+            let place = self.slots.slot(slot);
+            let sges =
+                std::array::from_fn(|sge| Sge::new(place.read(2 * sge + 1), place.read(4 * sge)));
             let room = sges.iter().map(|sge| sge.len as usize).sum::<usize>().min(MAX_MESSAGE);
             *self.indices.note(self.offered) =
                 Fetched { slot: self.depth().index(slot) as u16, sges };
@@ -107,49 +111,45 @@ impl ReceiveUnit {
         }
     }
 
-    /// Completes the receives whose offers have been taken or closed.
-    #[inline]
-    fn deliver(&mut self, cq: &mut CqWriter, node: &Node) {
+    /// Completes the receives whose offers have been taken or closed. Unless it is `thorough`, it may
+    /// miss a message whose sender has stopped just short of sending it express.
+    #[inline(always)]
+    fn deliver(&mut self, cq: &mut CqWriter, node: &Node, thorough: bool) {
         while self.delivered != self.offered && cq.has_room() {
             let turn = self.delivered;
-            let taker = Offer::from(self.inbox.offer(turn).load(Acquire)).taker();
-            if taker == Offer::OPEN {
-                return;
-            }
-            let receive = *self.indices.note(turn);
-            let entry = self.open(turn, taker, &receive.sges, node).unwrap_or_else(failure);
-            cq.push(&Entry { is_jetty: true, entry_idx: receive.slot, local_id: self.id, ..entry });
+            let found = match self.senders.as_slice() {
+                [Some(Sender { channel, closed_at: None })] if self.is_solo && !thorough => {
+                    let Some(envelope) = channel.express(turn) else { return };
+                    Some((channel, envelope))
+                }
+                senders => match Offer::from(self.inbox.offer(turn).load(Acquire)).taker() {
+                    Offer::OPEN => return,
+                    taker => {
+                        let sender = senders.get(taker as usize - 1).and_then(Option::as_ref);
+                        sender.map(|Sender { channel, .. }| {
+                            (channel, channel.envelopes.slot(turn).copy())
+                        })
+                    }
+                },
+            };
+            let receive = self.indices.note(turn);
+            let mut cqe = match found
+                .ok_or(Status::Flushed)
+                .and_then(|(channel, envelope)| open(channel, turn, envelope, &receive.sges, node))
+            {
+                Ok(envelope) => envelope,
+                Err(status) => {
+                    let mut cqe = Cqe::new_zeroed();
+                    cqe.set_status(status);
+                    cqe
+                }
+            };
+            cqe.head =
+                { cqe.head }.with_receive(true).with_is_jetty(true).with_entry_idx(receive.slot);
+            cqe.set_local_id(self.id);
+            cq.push(cqe);
             self.delivered += 1;
         }
-    }
-
-    /// Checks a sender's envelope, and moves any body into the receive.
-    #[inline]
-    fn open(&self, turn: Counter, taker: u32, sges: &[Sge], node: &Node) -> Result<Entry, Status> {
-        let sender =
-            self.senders.get(taker as usize - 1).and_then(Option::as_ref).ok_or(Status::Flushed)?;
-        let cell = sender.channel.envelopes.slot(turn);
-        let words: [u64; 8] = std::array::from_fn(|word| cell.read(word));
-        let entry = Entry::decode(&transmute!(words))?;
-        let Side::Receive { arrival, inline } = entry.side else {
-            return Err(Status::UnsupportedOpcode);
-        };
-        if node.config.registered_only && !node.exports.read().covers(sges) {
-            return Err(Status::LocalAccess);
-        }
-        if entry.status.is_success() && inline.is_none() && !matches!(arrival, Arrival::WriteImm(_))
-        {
-            let body =
-                sender.channel.body(turn, entry.byte_count as usize).ok_or(Status::LocalLength)?;
-            let mut rest = Source::from(body);
-            for sge in sges.iter().filter(|sge| sge.len != 0) {
-                let start = ptr::with_exposed_provenance_mut(sge.addr as usize);
-                // SAFETY: whoever posted the receive vouched for its SGEs until it completes.
-                unsafe { SharedBytes::from_raw(start, sge.len as usize) }.copy_from(rest);
-                rest = rest.part(sge.len as usize, usize::MAX);
-            }
-        }
-        Ok(entry)
     }
 
     /// Withdraws the offers that are still open.
@@ -163,20 +163,27 @@ impl ReceiveUnit {
     }
 }
 
-/// The entry of a receive that got no message.
-fn failure(status: Status) -> Entry {
-    Entry {
-        side: Side::Receive { arrival: Arrival::Send, inline: None },
-        owner: false,
-        is_jetty: true,
-        status,
-        entry_idx: 0,
-        local_id: Id::default(),
-        remote_eid: Eid::default(),
-        remote_id: Id::default(),
-        tpn: Tpn::default(),
-        byte_count: 0,
+/// Moves a message's body, if it has one, into its receive. The driver checks the envelope.
+#[inline(always)]
+fn open(
+    channel: &Channel,
+    turn: Counter,
+    envelope: Cqe,
+    sges: &[Sge],
+    node: &Node,
+) -> Result<Cqe, Status> {
+    if node.config.registered_only && !node.exports.read().covers(sges) {
+        return Err(Status::LocalAccess);
     }
+    if !{ envelope.head }.inline()
+        && envelope.status().is_success()
+        && !matches!(envelope.arrival()?, Arrival::WriteImm(_))
+    {
+        let body = channel.body(turn, envelope.byte_count as usize).ok_or(Status::LocalLength)?;
+        // SAFETY: whoever posted the receive vouched for its SGEs until it completes.
+        unsafe { Source::from(body).scatter(sges) };
+    }
+    Ok(envelope)
 }
 
 /// A receive CQ and its queues.
@@ -206,10 +213,12 @@ impl Receivers {
     }
 
     /// Returns whether any receive has completed.
-    #[inline]
-    pub(super) fn deliver(&mut self, node: &Node) -> bool {
-        let before = self.cq.pi();
-        self.units.iter_mut().for_each(|unit| unit.deliver(&mut self.cq, node));
+    #[inline(always)]
+    pub(super) fn deliver(&mut self, node: &Node, thorough: bool) -> bool {
+        let (before, thorough) = (self.cq.pi(), thorough || self.is_armed());
+        for unit in &mut self.units {
+            unit.deliver(&mut self.cq, node, thorough);
+        }
         self.cq.pi() != before
     }
 
@@ -234,7 +243,7 @@ impl Receivers {
     /// Completes every receive of a queue: with its message if one has come, or else as flushed.
     pub(super) fn flush(&mut self, id: Id, node: &Node) {
         self.unit(id).into_iter().for_each(|unit| unit.close_offers());
-        self.deliver(node);
+        self.deliver(node, true);
     }
 
     pub(super) fn restart(&mut self, id: Id) {
@@ -266,6 +275,10 @@ impl Receivers {
             tracing::error!(%error, "cannot make a channel for a sender");
             Status::RemoteUnsupportedRequest
         })?;
+        unit.is_solo = unit.senders.iter().all(Option::is_none);
+        if unit.is_solo {
+            unit.senders.clear();
+        }
         unit.senders.resize_with(unit.senders.len().max(place + 1), || None);
         unit.senders[place] = Some(Sender { channel, closed_at: None });
         Ok((unit, number, file))

@@ -3,17 +3,20 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::completions::CqWriter;
+use zerocopy::FromZeros;
+
+use super::completions::{CqWriter, blank_cqe};
 use super::execute::Executor;
 use super::rnr::Rnr;
+use super::shape::{Form, Shape};
 use super::strict::Strict;
 use super::{Halt, Schedule};
-use crate::cq::{Entry, Side, Status};
+use crate::cq::{Cqe, Status};
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping, Ring};
 use crate::provider::JettySpec;
 use crate::sqe::{
-    Block, Counter, Decoded, Eid, Id, Limits, MAX_BLOCKS, Opcode, Request, RequestError, Tpn,
+    Block, Counter, Decoded, Id, Limits, MAX_BLOCKS, Opcode, Outline, Request, RequestError,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,8 +66,8 @@ pub(super) struct SendUnit {
     state: State,
     suspend_on_error: bool,
     limits: Limits,
-    /// The WQE in hand, copied out once so that what is checked is what runs.
-    copy: [Block; MAX_BLOCKS],
+    /// What all of its CQEs have in common.
+    template: Cqe,
     executor: Executor,
     rnr: Rnr,
     /// Whether `bell` is the register itself, which a foreign driver writes.
@@ -84,6 +87,7 @@ impl SendUnit {
         let seed = config.seed.filter(|_| config.schedule == Schedule::Strict);
         Ok(Self {
             id,
+            template: blank_cqe(id),
             polled: false,
             strict: seed.map(|seed| Box::new(Strict::new(seed, id))),
             ring: Ring::new(ring, spec.send_depth)?,
@@ -92,7 +96,6 @@ impl SendUnit {
             state: State::Ready,
             suspend_on_error: spec.suspend_on_error,
             limits: config.effective_limits(),
-            copy: [Block::default(); MAX_BLOCKS],
             executor,
             rnr: Rnr::default(),
         })
@@ -148,48 +151,80 @@ impl SendUnit {
 
     /// Runs the WQEs up to `pi`, in order, until one stalls.
     #[inline(always)]
-    pub(super) fn run_in_order(&mut self, pi: Counter, cq: &mut CqWriter) -> Turn {
+    fn run_in_order(&mut self, pi: Counter, cq: &mut CqWriter) -> Turn {
         while self.ci != pi {
             if !cq.has_room() {
                 return Turn::Stalled;
             }
-            self.fetch(0);
-            // The same code each time, compiled once more for each of the commonest opcodes.
-            let turn = match self.copy[0].opcode() {
-                Ok(Opcode::Write) => self.take(Opcode::Write, pi, cq),
-                Ok(Opcode::Read) => self.take(Opcode::Read, pi, cq),
-                Ok(Opcode::Nop) => self.take(Opcode::Nop, pi, cq),
-                Ok(Opcode::Faa) => self.take_faa(pi, cq),
-                Ok(Opcode::Cas) => self.take_cas(pi, cq),
-                Ok(Opcode::WriteNotify) => self.take_notify(pi, cq),
-                Ok(opcode) => self.take_any(opcode, pi, cq),
-                Err(_) => self.derail(Status::UnsupportedOpcode, cq),
-            };
-            if let Some(turn) = turn {
+            if !self.take_quickly(pi, cq)
+                && let Some(turn) = self.take(pi, cq)
+            {
                 return turn;
             }
         }
         Turn::Drained
     }
 
-    #[inline(never)]
-    fn take_faa(&mut self, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
-        self.take(Opcode::Faa, pi, cq)
+    /// Runs the next WQE if it has one of the commonest shapes and meets nothing unusual. Otherwise
+    /// it does nothing, and returns false.
+    ///
+    /// This is the decoder and the executor of every WQE, compiled once more for each shape: with
+    /// the shape's fields known and no rare call to make, the WQE never leaves the registers.
+    #[inline(always)]
+    fn take_quickly(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
+        let slot = self.ring.slot(self.ci);
+        let words = [slot.read(0), slot.read(1)];
+        macro_rules! shapes {
+            ($($opcode:ident, $form:expr, $blocks:literal;)*) => {$(
+                if const { Shape::new(Opcode::$opcode, $form) }.fits(words) {
+                    return self.take_shape::<$blocks>(const { Shape::new(Opcode::$opcode, $form) }, words, pi, cq);
+                }
+            )*};
+        }
+        shapes! {
+            Write, Form::Inline(8), 1;
+            Write, Form::OneSge, 1;
+            Read, Form::OneSge, 1;
+            Faa, Form::OneSge, 2;
+            Cas, Form::OneSge, 2;
+            Nop, Form::Nothing, 1;
+            WriteNotify, Form::Inline(8), 2;
+            WriteNotify, Form::OneSge, 2;
+            Write, Form::Inline(4), 1;
+        }
+        false
     }
 
-    #[inline(never)]
-    fn take_cas(&mut self, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
-        self.take(Opcode::Cas, pi, cq)
-    }
-
-    #[inline(never)]
-    fn take_notify(&mut self, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
-        self.take(Opcode::WriteNotify, pi, cq)
-    }
-
-    #[inline(never)]
-    fn take_any(&mut self, opcode: Opcode, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
-        self.take(opcode, pi, cq)
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn take_shape<const BLOCKS: usize>(
+        &mut self,
+        shape: Shape,
+        words: [u64; 2],
+        pi: Counter,
+        cq: &mut CqWriter,
+    ) -> bool {
+        let (ci, slots) = (self.ci, self.ring.slots());
+        if BLOCKS > 1 && pi - ci < BLOCKS as u32 {
+            return false;
+        }
+        let mut blocks = [Block::default(); BLOCKS];
+        blocks[0].0[..2].copy_from_slice(&words);
+        for word in 2..shape.words() {
+            blocks[word / 8].0[word % 8] = slots.at(ci + (word / 8) as u32).read(word % 8);
+        }
+        let outcome = decode(
+            shape.outline(),
+            &blocks,
+            &self.limits,
+            #[inline(always)]
+            |request, len| self.executor.run::<true>(request, len),
+        );
+        outcome
+            .map(
+                #[inline(always)]
+                |ended| self.complete(ci + BLOCKS as u32, ended, cq),
+            )
+            .is_ok()
     }
 
     #[inline(always)]
@@ -198,39 +233,69 @@ impl SendUnit {
         Block(std::array::from_fn(|word| slot.read(word)))
     }
 
-    #[inline(always)]
-    fn fetch(&mut self, block: usize) {
-        self.copy[block] = self.block(self.ci + block as u32);
-    }
-
-    /// A copy of the WQE at `start`, with its opcode and length, if it is whole before `pi`.
-    pub(super) fn fetch_at(
+    /// Copies out the WQE at `start`, once, so that what is checked is what runs. Returns its
+    /// outline, if its length is known and it ends by `pi`.
+    pub(super) fn fetch(
         &self,
         start: Counter,
         pi: Counter,
-    ) -> Option<(Opcode, u32, [Block; MAX_BLOCKS])> {
-        let first = self.block(start);
-        let len = first.wqe_blocks().ok().filter(|&len| len as u32 <= pi - start)?;
-        let mut blocks = [first; MAX_BLOCKS];
-        (1..len).for_each(|block| blocks[block] = self.block(start + block as u32));
-        Some((first.opcode().ok()?, len as u32, blocks))
+        copy: &mut [Block; MAX_BLOCKS],
+    ) -> Result<Outline, Status> {
+        copy[0] = self.block(start);
+        self.fetch_rest(copy[0].opcode().map_err(|_| Status::UnsupportedOpcode)?, start, pi, copy)
     }
 
-    /// Takes the WQE whose first block is in hand. Returns `None` if the next may follow.
+    #[inline(always)]
+    fn fetch_rest(
+        &self,
+        opcode: Opcode,
+        start: Counter,
+        pi: Counter,
+        copy: &mut [Block; MAX_BLOCKS],
+    ) -> Result<Outline, Status> {
+        match copy[0].outline(opcode) {
+            Ok(outline) if outline.blocks() as u32 <= pi - start => {
+                for (before, place) in copy[1..outline.blocks()].iter_mut().enumerate() {
+                    *place = self.block(start + 1 + before as u32);
+                }
+                Ok(outline)
+            }
+            _ => Err(Status::LocalLength),
+        }
+    }
+
+    /// Takes any WQE. Returns `None` if the next may follow.
+    #[inline(never)]
+    pub(super) fn take(&mut self, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
+        let mut copy = [Block::default(); MAX_BLOCKS];
+        copy[0] = self.block(self.ci);
+        match copy[0].opcode() {
+            Ok(Opcode::Write) => self.take_as(Opcode::Write, &mut copy, pi, cq),
+            Ok(Opcode::Send) => self.take_as(Opcode::Send, &mut copy, pi, cq),
+            Ok(opcode) => self.take_as(opcode, &mut copy, pi, cq),
+            Err(_) => Some(self.derail(Status::UnsupportedOpcode, cq)),
+        }
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take(&mut self, opcode: Opcode, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
-        let blocks = match self.copy[0].wqe_blocks_as(opcode) {
-            Ok(blocks) if blocks as u32 <= pi - self.ci => blocks.min(MAX_BLOCKS),
-            _ => return self.derail(Status::LocalLength, cq),
+    fn take_as(
+        &mut self,
+        opcode: Opcode,
+        copy: &mut [Block; MAX_BLOCKS],
+        pi: Counter,
+        cq: &mut CqWriter,
+    ) -> Option<Turn> {
+        let outline = match self.fetch_rest(opcode, self.ci, pi, copy) {
+            Ok(outline) => Outline { opcode, ..outline },
+            Err(status) => return Some(self.derail(status, cq)),
         };
-        (1..blocks).for_each(|block| self.fetch(block));
-        let end = self.ci + blocks as u32;
+        let end = self.ci + outline.blocks() as u32;
         match decode(
-            opcode,
-            &self.copy[..blocks],
+            outline,
+            copy,
             &self.limits,
             #[inline(always)]
-            |request, len| self.executor.run(request, len),
+            |request, len| self.executor.run::<false>(request, len),
         ) {
             Ok(ended) => self.complete(end, ended, cq),
             Err(halt) => return self.halted(halt, end, pi, cq),
@@ -268,10 +333,9 @@ impl SendUnit {
 
     /// Fails a WQE of unknown length. Its next block might be taken for a WQE, so nothing more runs.
     #[cold]
-    #[expect(clippy::unnecessary_wraps, reason = "it stands in for `take`")]
-    fn derail(&mut self, status: Status, cq: &mut CqWriter) -> Option<Turn> {
+    fn derail(&mut self, status: Status, cq: &mut CqWriter) -> Turn {
         self.complete(self.ci + 1, status.into(), cq);
-        Some(self.suspend())
+        self.suspend()
     }
 
     pub(super) fn suspend(&mut self) -> Turn {
@@ -284,23 +348,15 @@ impl SendUnit {
         self.ci = end;
         if ended.signalled {
             self.executor.flush_writes();
-            cq.push(&self.entry(Side::Send { user_data: self.id.get().into() }, ended));
-        }
-    }
-
-    #[inline(always)]
-    fn entry(&self, side: Side, Ended { status, bytes, .. }: Ended) -> Entry {
-        Entry {
-            side,
-            owner: false,
-            is_jetty: true,
-            status,
-            entry_idx: (self.ci - 1).0 as u16,
-            local_id: self.id,
-            remote_eid: Eid::default(),
-            remote_id: Id::default(),
-            tpn: Tpn::default(),
-            byte_count: bytes,
+            let head = { self.template.head }.with_entry_idx((end - 1).0 as u16);
+            let mut cqe = Cqe {
+                head,
+                origin: self.template.origin,
+                byte_count: ended.bytes,
+                ..Cqe::new_zeroed()
+            };
+            cqe.set_status(ended.status);
+            cq.push(cqe);
         }
     }
 
@@ -317,10 +373,7 @@ impl SendUnit {
             return Turn::Stalled;
         }
         self.state = State::Stopped;
-        cq.push(
-            &self
-                .entry(Side::FlushDone { user_data: self.id.get().into() }, Status::Success.into()),
-        );
+        cq.push(Cqe { head: { self.template.head }.with_flush_done(true), ..self.template });
         Turn::Drained
     }
 
@@ -330,11 +383,11 @@ impl SendUnit {
         self.rnr = Rnr::default();
         self.strict.iter_mut().for_each(|strict| strict.reset());
         let pi = Counter(self.bell.load(Acquire));
-        if let Some((_, blocks, _)) = self.fetch_at(self.ci, pi)
+        if let Ok(outline) = self.fetch(self.ci, pi, &mut Default::default())
             && pi - self.ci <= self.ring.depth().get()
             && cq.has_room()
         {
-            self.complete(self.ci + blocks, Status::Flushed.into(), cq);
+            self.complete(self.ci + outline.blocks() as u32, Status::Flushed.into(), cq);
         }
         self.state = State::Stopping;
         self.run_abnormally(cq)
@@ -349,12 +402,12 @@ impl SendUnit {
 /// Decodes and checks a WQE, and gives it and its length in bytes to `run`.
 #[inline(always)]
 pub(super) fn decode(
-    opcode: Opcode,
+    outline: Outline,
     blocks: &[Block],
     limits: &Limits,
     run: impl FnOnce(&Request<'_>, u64) -> Result<(), Halt>,
 ) -> Result<Ended, Halt> {
-    let decoded = Decoded::with_opcode(opcode, blocks).map_err(|_| Status::UnsupportedOpcode)?;
+    let decoded = Decoded::with_outline(outline, blocks).map_err(|_| Status::UnsupportedOpcode)?;
     let request = decoded.request();
     let len = request.check(limits).map_err(refusal)?.len;
     run(&request, len)?;

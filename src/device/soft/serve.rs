@@ -13,7 +13,7 @@ use super::node::{Cause, Node};
 use super::wire::{Answer, Ask, Line, Listener, MAX_DATA, Parcel, RawAsk};
 use crate::cq::Status;
 use crate::error::{Doing, Result};
-use crate::mapping::SharedBytes;
+use crate::mapping::{Borrowed, SharedBytes};
 use crate::sqe::{Id, Key};
 
 /// A connected peer.
@@ -157,7 +157,7 @@ fn access(node: &Node, key: Key, addr: u64, action: Action, data: &mut [u8]) -> 
     let memory =
         export.memory.bytes().range(offset, data.len()).map_err(|_| Status::RemoteAccessAbort)?;
     match action.is_outbound() {
-        true => action.push(memory, (&*data).into()),
+        true => action.push(memory, Borrowed::Plain(data)),
         false => action.pull(memory, SharedBytes::from_mut(data)),
     }
 }

@@ -16,7 +16,9 @@ use super::send::{Ended, SendUnit, Turn, decode};
 use super::{Fault, Halt};
 use crate::cq::Status;
 use crate::sqe::layout::Control;
-use crate::sqe::{Block, Counter, Id, MAX_BLOCKS, Op, Opcode, Order, Payload, Request, Sge};
+use crate::sqe::{
+    Block, Counter, Id, MAX_BLOCKS, Op, Opcode, Order, Outline, Payload, Request, Sge,
+};
 
 /// The most WQEs in a round.
 const ROUND: usize = 128;
@@ -32,7 +34,7 @@ const GRAIN: u64 = 16;
 /// A WQE of the round.
 struct Taken {
     blocks: [Block; MAX_BLOCKS],
-    opcode: Opcode,
+    outline: Outline,
     start: Counter,
     end: Counter,
     /// Of the WQEs that may run, the highest does.
@@ -138,17 +140,21 @@ impl Strict {
         if now - *changed < QUIET && now - *first < LATEST {
             return Some(Turn::Delayed);
         }
+        if !cq.has_room() {
+            return Some(Turn::Stalled);
+        }
         let mut start = unit.ci();
         while start != pi && self.round.len() < ROUND {
-            let Some((opcode, len, blocks)) = unit.fetch_at(start, pi) else { break };
+            let mut blocks = [Block::default(); MAX_BLOCKS];
+            let Ok(outline) = unit.fetch(start, pi, &mut blocks) else { break };
             let mut rng = fastrand::Rng::with_seed(self.seed ^ self.count);
             // The later the sooner; but one in eight falls back, so that other orders occur too.
             let setback = if rng.u8(..8) == 0 { 1 << rng.u32(1..8) } else { 0 };
             let priority = 2 * self.count + 512 - 2 * setback + u64::from(setback != 0);
-            let end = start + len;
+            let end = start + outline.blocks() as u32;
             self.round.push_back(Taken {
                 blocks,
-                opcode,
+                outline,
                 start,
                 end,
                 priority,
@@ -160,7 +166,7 @@ impl Strict {
         self.size = self.round.len();
         self.heard.take_if(|_| start == pi);
         // What cannot be fetched is for the ordinary path to fail.
-        self.round.is_empty().then(|| unit.run_in_order(pi, cq))
+        self.round.is_empty().then(|| unit.take(pi, cq).unwrap_or(Turn::Delayed))
     }
 
     /// The WQE to start: of those that nothing earlier holds back, the one of highest priority.
@@ -170,14 +176,14 @@ impl Strict {
         let free = unfinished.filter(|taken| {
             let control: Control = taken.blocks[0].control();
             let is_message = matches!(
-                taken.opcode,
+                taken.outline.opcode,
                 Opcode::Send | Opcode::SendImm | Opcode::SendInv | Opcode::WriteImm
             );
             let is_held = (ordered && control.order() == Order::Strong as u8)
                 || (fetching && control.fence())
                 || (messaging && is_message && control.comp_order());
             ordered |= control.order() != Order::None as u8;
-            fetching |= matches!(taken.opcode, Opcode::Read | Opcode::Cas | Opcode::Faa);
+            fetching |= matches!(taken.outline.opcode, Opcode::Read | Opcode::Cas | Opcode::Faa);
             messaging |= is_message;
             !is_held
         });
@@ -189,16 +195,15 @@ impl Strict {
         let Some(running) = self.running else { return self.start(unit) };
         let index = self.round.iter().position(|taken| taken.start == running.start)?;
         let taken = &self.round[index];
-        let blocks = &taken.blocks[..(taken.end - taken.start) as usize];
         let (limits, executor) = unit.parts();
-        let outcome = decode(taken.opcode, blocks, limits, |request, len| {
+        let outcome = decode(taken.outline, &taken.blocks, limits, |request, len| {
             match tear(request, len, taken.dice) {
                 Some(cut) if running.torn => run_part(executor, request, 0, cut),
                 Some(cut) => executor
                     .vet(request, len)
                     .and_then(|()| run_part(executor, request, cut, len))
                     .and(Err(Halt::Torn)),
-                None => executor.run(request, len),
+                None => executor.run_any(request, len),
             }
         });
         match outcome {
@@ -288,7 +293,7 @@ fn run_part(
     let addr = request.op.remote_addr().ok_or(Status::UnsupportedOpcode)? + from;
     let op = if from == 0 { request.op } else { Op::Write { addr } };
     executor.weight = u64::from(from == 0);
-    let outcome = executor.run(&Request { op, payload, ..*request }, to - from);
+    let outcome = executor.run_any(&Request { op, payload, ..*request }, to - from);
     executor.weight = 1;
     outcome
 }

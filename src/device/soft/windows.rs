@@ -5,11 +5,14 @@
 use std::sync::Arc;
 
 use super::Halt;
+use super::action::{Action, Extent};
 use super::origin::Origin;
 use super::paths::Import;
+use super::shm::{Generation, Shm};
 use super::traffic::Tally;
 use super::wire::Ask;
 use crate::cq::Status;
+use crate::mapping::{Mapping, SharedBytes};
 use crate::provider::DeviceId;
 use crate::sqe::{Eid, Key, Target, Tpn};
 
@@ -39,10 +42,14 @@ impl Way {
 }
 
 /// A way that has been checked, and is good while the segment's generation stays the same.
+#[derive(Clone)]
 pub(super) struct Window {
     way: Way,
-    generation: u64,
-    pub(super) import: Import,
+    generation: Generation,
+    checked_generation: u64,
+    pub(super) extent: Extent,
+    /// Empty if the segment is registered in place.
+    data: Mapping,
     pub(super) device: DeviceId,
     pub(super) tally: Arc<Tally>,
 }
@@ -50,12 +57,23 @@ pub(super) struct Window {
 impl Window {
     #[inline(always)]
     fn is_current(&self) -> bool {
-        self.import.shm.header.generation.get() == self.generation
+        self.generation.get() == self.checked_generation
+    }
+
+    /// The `len` bytes at `addr`, if `action` may touch them; `None` if only their owner can.
+    #[inline(always)]
+    pub(super) fn reach(
+        &self,
+        addr: u64,
+        len: u64,
+        action: Action,
+    ) -> Result<Option<&SharedBytes>, Status> {
+        Ok(self.data.bytes().get(self.extent.admit(addr, len, action)?, len as usize))
     }
 }
 
 /// A table with one place for each way, which doubles when two current windows want the same.
-pub(super) struct Windows(Vec<Option<Window>>);
+pub(super) struct Windows(Vec<Option<Box<Window>>>);
 
 impl Default for Windows {
     fn default() -> Self {
@@ -70,37 +88,40 @@ impl Windows {
     }
 
     #[inline(always)]
-    pub(super) fn open(&mut self, way: Way, origin: &mut Origin) -> Result<&Window, Halt> {
-        let mut place = self.place(&way);
-        if !matches!(self.0.get(place), Some(Some(window)) if window.way == way && window.is_current())
-        {
-            place = self.miss(way.tpn, way.eid, way.key, origin)?;
-        }
-        self.0.get(place).and_then(Option::as_ref).ok_or(Halt::Stalled)
+    pub(super) fn hit(&self, way: Way) -> Option<&Window> {
+        let window = self.0.get(self.place(&way))?.as_deref()?;
+        (window.way == way && window.is_current()).then_some(window)
     }
 
-    /// Takes the way in parts, so that the hit above need not build it in memory.
+    #[inline(always)]
+    pub(super) fn open(&mut self, way: Way, origin: &mut Origin) -> Result<&Window, Halt> {
+        let place =
+            if self.hit(way).is_some() { self.place(&way) } else { self.miss(way, origin)? };
+        self.0[place].as_deref().ok_or(Halt::Stalled)
+    }
+
     #[cold]
-    fn miss(&mut self, tpn: Tpn, eid: Eid, key: Key, origin: &mut Origin) -> Result<usize, Halt> {
-        let way = Way { tpn, eid, key };
+    fn miss(&mut self, way: Way, origin: &mut Origin) -> Result<usize, Halt> {
         let window = look_up(way, origin);
         let is_rival = |held: &Window| held.is_current() && held.way.hash() != way.hash();
         while window.is_ok()
             && self.0.len() < MAX_WINDOWS
-            && self.0[self.place(&way)].as_ref().is_some_and(is_rival)
+            && self.0[self.place(&way)].as_deref().is_some_and(is_rival)
         {
             self.double();
         }
         let place = self.place(&way);
         self.0[place].take_if(|held| !held.is_current());
-        self.0[place] = Some(window?);
+        self.0[place] = Some(Box::new(window?));
         Ok(place)
     }
 
     fn double(&mut self) {
         let empty = std::iter::repeat_with(|| None).take(2 * self.0.len()).collect();
-        for window in
-            std::mem::replace(&mut self.0, empty).into_iter().flatten().filter(Window::is_current)
+        for window in std::mem::replace(&mut self.0, empty)
+            .into_iter()
+            .flatten()
+            .filter(|window| window.is_current())
         {
             let place = self.place(&window.way);
             self.0[place] = Some(window);
@@ -136,5 +157,14 @@ fn known(way: Way, origin: &mut Origin) -> Result<Result<Window, DeviceId>, Stat
     drop(paths);
     let Some((generation @ 1.., import)) = found else { return Ok(Err(device)) };
     origin.check_route(way.eid, &import.shm.header)?;
-    Ok(Ok(Window { way, generation, import, device, tally: origin.tally(way.eid) }))
+    let (Import { extent, shm: Shm { header, data }, .. }, tally) = (import, origin.tally(way.eid));
+    Ok(Ok(Window {
+        way,
+        generation: header.generation,
+        checked_generation: generation,
+        extent,
+        data,
+        device,
+        tally,
+    }))
 }
