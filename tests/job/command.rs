@@ -23,7 +23,10 @@ fn sorted_lines(ended: &Ended) -> Vec<&str> {
 fn ranks_learn_their_place_and_device() {
     let script = "echo $PMI_RANK/$PMI_SIZE $UDMA_DEVICE";
     let ended = Ended::of(udma_run(2).args(["--device", "soft:strict", "sh", "-c", script]));
-    assert_eq!(sorted_lines(&ended), ["0/2 soft:strict", "1/2 soft:strict"]);
+    // The launcher draws one seed for all the ranks, and prints it.
+    let device = ended.stderr.split_whitespace().last().unwrap();
+    assert!(device.starts_with("soft:strict,seed="));
+    assert_eq!(sorted_lines(&ended), [format!("0/2 {device}"), format!("1/2 {device}")]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Messages {
         let mut poster = Poster::new(device, pieces, in_flight, receives)?;
         let mine = Pattern::of(ranks.me());
         poster.local().for_each(|(offset, bytes)| mine.fill(offset, bytes));
-        let mut idle = VecDeque::from(device.buffers(count + SPARE_RECEIVES, room)?);
+        let mut idle = VecDeque::from(device.buffers(count + SPARE_RECEIVES, room.max(1))?);
         for buffer in idle.drain(1..receives) {
             poster.pair.post_receive(0, buffer)?;
         }

@@ -40,7 +40,7 @@ impl Poster {
             ..default
         })?;
         let longest = pieces.iter().map(|piece| piece.len).max().unwrap_or(0);
-        let buffers = device.buffers(pieces.len(), longest)?.into_iter().map(Some);
+        let buffers = device.buffers(pieces.len(), longest.max(1))?.into_iter().map(Some);
         let parts = pieces.into_iter().zip(buffers).map(|(piece, buffer)| Part { piece, buffer });
         Ok(Self { pair, parts: parts.collect(), longest })
     }
