@@ -20,6 +20,7 @@ pub mod qp_table;
 pub mod queue;
 pub mod rma;
 pub mod sqe;
+pub mod sync;
 
 pub use cq::Status;
 pub use device::Device;

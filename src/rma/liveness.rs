@@ -27,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Whose write a wait is for.
 #[derive(Clone, Copy)]
-pub(super) enum Awaited {
+pub(crate) enum Awaited {
     /// Any rank's. Any death ends the wait, and so does the last of the others leaving.
     Anyone,
     /// One rank's. Its death or its leaving ends the wait.

@@ -41,6 +41,7 @@ pub use amo::{Amo, AtomicValue, Signal};
 pub use context::Context;
 pub use error::{Error, Failure, Result};
 pub use heap::{Heap, View};
+pub(crate) use liveness::Awaited;
 pub use local::Local;
 pub use pending::Pending;
 pub use rank::Rma;

@@ -158,13 +158,23 @@ impl<R: Routing> Context<R> {
         awaited: Awaited,
         mut look: impl FnMut(&Heap) -> Result<Option<T>>,
     ) -> Result<T> {
+        self.wait_with(awaited, |context| look(context.heap()))
+    }
+
+    /// The wait itself, whose `look` may also read other ranks' memory.
+    #[inline(always)]
+    pub(crate) fn wait_with<T>(
+        &mut self,
+        awaited: Awaited,
+        mut look: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
         let mut patience = Patience::new("another rank", self.timeout.unwrap_or(Duration::MAX));
         if self.world.is_crowded {
             patience = patience.without_spinning();
         }
         let mut next_probe = PROBE_INTERVAL;
         loop {
-            if let Some(found) = look(self.heap())? {
+            if let Some(found) = look(self)? {
                 return Ok(found);
             }
             self.progress()?;
@@ -173,7 +183,7 @@ impl<R: Routing> Context<R> {
                 next_probe = drowsy.waited + PROBE_INTERVAL;
                 if let Err(error) = self.check_hope(awaited) {
                     // A peer may write and then leave.
-                    return look(self.heap())?.ok_or(error);
+                    return look(self)?.ok_or(error);
                 }
             }
             drowsy.nap();
