@@ -16,6 +16,7 @@ pub mod job;
 mod mapping;
 pub mod memory;
 pub mod provider;
+pub mod proxy;
 pub mod qp_table;
 pub mod queue;
 pub mod rma;

@@ -28,9 +28,13 @@ pub(crate) struct Drowsy {
 }
 
 impl Drowsy {
-    /// Sleeps for a small share of the time waited so far, so that waking late adds little.
+    /// A small share of the time waited so far, so that waking late adds little.
+    pub(crate) fn nap_len(self) -> Duration {
+        (self.waited / 8).min(LONGEST_NAP).min(self.left)
+    }
+
     pub(crate) fn nap(self) {
-        thread::sleep((self.waited / 8).min(LONGEST_NAP).min(self.left));
+        thread::sleep(self.nap_len());
     }
 }
 

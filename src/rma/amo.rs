@@ -32,14 +32,14 @@ macro_rules! atomic_values {
 atomic_values!(u32: false, 1; i32: false, 1; u64: false, 1; i64: false, 1; f32: true, 1.0; f64: true, 1.0;);
 
 #[inline(always)]
-fn to_bits<T: AtomicValue>(value: T) -> u64 {
+pub(crate) fn to_bits<T: AtomicValue>(value: T) -> u64 {
     let mut bits = 0_u64;
     bits.as_mut_bytes()[..size_of::<T>()].copy_from_slice(value.as_bytes());
     bits
 }
 
 #[inline(always)]
-pub(super) fn from_bits<T: AtomicValue>(bits: u64) -> T {
+pub(crate) fn from_bits<T: AtomicValue>(bits: u64) -> T {
     let mut value = T::new_zeroed();
     value.as_mut_bytes().copy_from_slice(&bits.as_bytes()[..size_of::<T>()]);
     value
@@ -216,6 +216,18 @@ impl Signal {
     #[inline(always)]
     pub fn add<T: AtomicValue>(word: Sym<T>, value: T) -> Self {
         Self { word: word.span(), amo: Amo::Add(value).into() }
+    }
+
+    /// Any atomic in the form of a signal, which has no type.
+    #[inline(always)]
+    pub(crate) fn of<T: AtomicValue>(word: Sym<T>, amo: Amo<T>) -> Self {
+        Self { word: word.span(), amo: amo.into() }
+    }
+
+    /// The word's bytes, whether it is a float, and the operation on its bits.
+    #[inline(always)]
+    pub(crate) fn parts(self) -> Result<(Sym<u8>, bool, Amo<u64>)> {
+        Ok((Sym::from_span(self.span()?), self.amo.is_float, self.amo.op))
     }
 
     /// The word alone, if the array has one.

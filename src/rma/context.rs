@@ -145,6 +145,24 @@ impl<R: Routing> Context<R> {
         }
     }
 
+    /// Whether an operation and its signal can start on a route without waiting for room in its
+    /// send queue. A transfer that the device takes in pieces may still wait for the later ones.
+    #[inline]
+    pub fn has_room(&mut self, on: impl Into<Route>) -> Result<bool> {
+        let route = on.into();
+        if self.is_local(route)? {
+            return Ok(true);
+        }
+        let place = self.table.place(route)?;
+        let mut lane = self.lane(place);
+        if lane.link.pair.free_blocks() < 2 * ROOM {
+            lane.link.pair.ring_held();
+            lane.reap()?;
+            lane.check()?;
+        }
+        Ok(lane.link.pair.free_blocks() >= 2 * ROOM)
+    }
+
     /// Whether `route` leads to this rank, which is reached without the device.
     #[inline(always)]
     pub(super) fn is_local(&self, route: Route) -> Result<bool> {

@@ -38,6 +38,7 @@ mod transfer;
 mod wait;
 
 pub use amo::{Amo, AtomicValue, Signal};
+pub(crate) use amo::{from_bits, to_bits};
 pub use context::Context;
 pub use error::{Error, Failure, Result};
 pub use heap::{Heap, View};

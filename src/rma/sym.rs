@@ -6,9 +6,13 @@ use std::ops::{Bound, RangeBounds};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::heap::RESERVED;
 use super::{Error, Result};
 use crate::hint::rare;
 use crate::sqe::check_aligned;
+
+/// More than any address space has.
+const OFFSET_BITS: u32 = 57;
 
 /// A type that is only bytes, so that it can be copied to and from other ranks.
 pub trait Plain: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static {}
@@ -66,12 +70,26 @@ impl Sym<u8> {
     pub(super) fn from_span(Span { segment, offset, len }: Span) -> Self {
         Self { segment, offset, len, element: PhantomData }
     }
+
+    /// The `len` bytes at a [`Self::to_word`]. Their end is checked when they are used.
+    #[inline(always)]
+    pub(crate) fn from_word(word: u64, len: usize) -> Result<Self> {
+        let (segment, offset) = (word as usize >> OFFSET_BITS, word as usize % (1 << OFFSET_BITS));
+        crate::Error::check_setting("a symmetric address", word, RESERVED as u64, u64::MAX)?;
+        Ok(Self::from_span(Span { segment, offset, len }))
+    }
 }
 
 impl<T> Sym<T> {
     #[inline(always)]
     pub(super) fn span(self) -> Span {
         Span { segment: self.segment, offset: self.offset, len: self.len * size_of::<T>() }
+    }
+
+    /// Where it starts, as one word for a message.
+    #[inline(always)]
+    pub(crate) fn to_word(self) -> u64 {
+        (self.segment << OFFSET_BITS | self.offset) as u64
     }
 
     /// The number of elements.

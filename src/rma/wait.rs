@@ -140,7 +140,12 @@ impl<R: Routing> Context<R> {
     /// Waits and tests call this; so should any other loop that waits for a peer.
     #[inline(always)]
     pub fn progress(&mut self) -> Result<()> {
-        if self.books.looping > 0 || !self.books.held.is_empty() { self.reap_all() } else { Ok(()) }
+        if self.needs_progress() { self.reap_all() } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn needs_progress(&self) -> bool {
+        self.books.looping > 0 || !self.books.held.is_empty()
     }
 
     #[cold]

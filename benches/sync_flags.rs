@@ -1,0 +1,97 @@
+//! A flag hand-over between two ranks on `soft`, beside plain atomic flags.
+//!
+//! Where the two flags lie decides how many cache misses a hand-over takes, so both sides are
+//! timed both ways: with one line that holds both flags, and with a line for each.
+
+#[path = "../tests/support/ranks.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod ranks;
+#[path = "support/side_by_side.rs"]
+mod side_by_side;
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread;
+
+use side_by_side::{beside, compare, time};
+use udma::rma::Rma;
+use udma::sync::{Epoch, Shape, Window};
+
+const TRIPS: u32 = 20_000;
+/// Looks before the core is given away, in case the other thread needs it.
+const SPINS: u32 = 4096;
+
+/// One side of a ping-pong. Returns the time of a hand-over, which is half a trip.
+#[inline(always)]
+fn play<S>(me: usize, side: &mut S, set: impl Fn(&mut S, u32), wait: impl Fn(&mut S, u32)) -> f64 {
+    let mut trips = |numbers| {
+        for number in numbers {
+            if me == 0 {
+                set(side, number);
+            }
+            wait(side, number);
+            if me == 1 {
+                set(side, number);
+            }
+        }
+    };
+    trips(1..100);
+    time(2 * TRIPS, || trips(100..100 + TRIPS))
+}
+
+/// Two words that are `distance` words apart.
+fn plain(distance: usize) -> f64 {
+    #[derive(Default)]
+    #[repr(align(128))]
+    struct Lines([AtomicU64; 32]);
+    let lines = Lines::default();
+    let side = |me: usize| {
+        let (mine, theirs) = (&lines.0[me * distance], &lines.0[(1 - me) * distance]);
+        let wait = |(): &mut (), number: u32| {
+            while !(0..SPINS).any(|_| mine.load(Acquire) >= number.into()) {
+                thread::yield_now();
+            }
+        };
+        play(me, &mut (), |(), number| theirs.store(number.into(), Release), wait)
+    };
+    beside(|| _ = side(1), || side(0))
+}
+
+/// Rank `r` waits for event `r`, which lies on `host(r)`.
+fn flags(ranks: &[Mutex<Rma>], host: impl Fn(usize) -> usize + Sync) -> f64 {
+    let side = |me: usize| {
+        let rma = &mut *ranks[me].lock().unwrap();
+        let window = Window::new(rma, Shape { blocks: 1, events: 2 }).unwrap();
+        let [mine, theirs] = [me, 1 - me].map(|rank| window.events().at(rank).unwrap());
+        let time = play(
+            me,
+            rma,
+            |rma, number| theirs.set(rma, Epoch::FIRST.stamp(number), host(1 - me)).unwrap(),
+            |rma, number| mine.wait(rma, Epoch::FIRST.stamp(number), host(me)).unwrap(),
+        );
+        window.free(rma).unwrap();
+        time
+    };
+    beside(|| _ = side(1), || side(0))
+}
+
+fn main() {
+    let ranks = ranks::run("soft", 2, |job, device| {
+        Mutex::new(Rma::new(job, device, &ranks::config()).unwrap())
+    });
+    compare(
+        "hand-over, each flag in its waiter's own line",
+        &[("plain atomics", &|| plain(16)), ("sync flags", &|| flags(&ranks, |rank| rank))],
+    );
+    compare(
+        "hand-over, both flags in one line",
+        &[("plain atomics", &|| plain(4)), ("sync flags, on rank 0", &|| flags(&ranks, |_| 0))],
+    );
+    // Leaving is collective.
+    thread::scope(|scope| {
+        for rank in ranks {
+            scope.spawn(|| rank.into_inner().unwrap().finish().unwrap());
+        }
+    });
+}
