@@ -7,6 +7,7 @@
 )))]
 compile_error!("udma needs little-endian Linux on x86-64 or aarch64");
 
+pub mod conformance;
 pub mod cq;
 pub mod device;
 pub mod doorbell;

@@ -137,6 +137,11 @@ impl Record {
         self.word.as_ptr().expose_provenance() as u64
     }
 
+    /// The same record with every bit passed on, to find out which the device reads.
+    pub(crate) fn unmasked(self) -> Self {
+        Self { mask: u32::MAX, ..self }
+    }
+
     /// Announces the entries written before `pi`.
     #[inline(always)]
     pub(crate) fn produced(&mut self, pi: Counter) {
