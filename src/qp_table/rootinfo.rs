@@ -179,8 +179,11 @@ fn bad(name: &str, problem: impl Display) -> TableError {
 
 impl<T: DeserializeOwned> Parsed<T> {
     fn new(name: String, text: &str) -> Result<Self, TableError> {
-        let contents = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-        Ok(Self { contents: contents.map_err(|error| bad(&name, error))?, name })
+        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+            Ok(contents) => Ok(Self { name, contents }),
+            Err(error) if error.is_data() => Err(bad(&name, error)),
+            Err(error) => Err(bad(&name, format!("it is not plain JSON: {error}"))),
+        }
     }
 
     fn read(path: &Path) -> Result<Self, TableError> {
