@@ -111,6 +111,15 @@ impl QueueGroup {
     /// The next completion, if one is ready.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_one(&mut self) -> Result<Option<Completion>> {
+        if let Some(completion) = self.poll_plain() {
+            return Ok(Some(completion));
+        }
+        Ok(if self.gather(1)? == 0 { None } else { self.next_absorbed() })
+    }
+
+    /// The next completion, if it can go straight from the ring to the caller.
+    #[inline(always)]
+    pub(super) fn poll_plain(&mut self) -> Option<Completion> {
         if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
             && let [slot] = self.send_cq.upcoming(1)
             && let Some(note) =
@@ -120,9 +129,9 @@ impl QueueGroup {
         {
             send.ci = note.end;
             self.send_cq.advance(1);
-            return Ok(Some(note.completion::<true>(send.id, Status::Success)));
+            return Some(note.completion::<true>(send.id, Status::Success));
         }
-        Ok(if self.gather(1)? == 0 { None } else { self.next_absorbed() })
+        None
     }
 
     /// Absorbs CQEs until `limit` completions wait or the ring is empty. Returns how many wait.
@@ -228,6 +237,12 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
             return true;
         }
         false
+    }
+
+    /// The next completion, if it is a plain success that costs next to nothing to find.
+    #[inline(always)]
+    pub(crate) fn poll_plain(&mut self) -> Option<Completion> {
+        self.group.borrow_mut().poll_plain()
     }
 
     /// Whether every request has ended and none needs a report, if that shows at a glance. The last

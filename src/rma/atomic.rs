@@ -21,24 +21,32 @@ impl Open<'_> {
         unsafe { self.post(ticket, request) }?;
         if let Some(ticket) = ticket {
             let entry = self.books.ledger.entry(ticket);
-            (entry.flying, entry.retry) = (Some(self.place), attempt.guess.and(Some(retry)));
-            let loops = usize::from(attempt.guess.is_some());
-            (self.link.state.looping, self.books.looping) =
-                (self.link.state.looping + loops, self.books.looping + loops);
+            entry.flying = Some(self.place);
+            if attempt.guess.is_some() {
+                entry.retry = Some(retry);
+                self.link.state.looping += 1;
+                self.books.looping += 1;
+            }
         }
         Ok(())
     }
 
     /// Starts an atomic with a ticket of its own.
+    #[inline(always)]
     fn start(&mut self, amo: RawAmo, word: Remote, is_wanted: bool) -> Result<Ticket> {
         let ticket = self.books.ledger.issue(is_wanted)?;
         self.attempt(Some(ticket), Retry { amo, word, guess: 0 })
             .inspect_err(|_| drop(self.books.ledger.close(ticket)))?;
         if self.link.state.looping > 0 {
             // A loop moves only when it is looked at.
-            self.reap()?;
+            self.apart().reap()?;
         }
         Ok(ticket)
+    }
+
+    #[inline(never)]
+    fn start_loop(&mut self, amo: RawAmo, word: Remote) -> Result<()> {
+        self.start(amo, word, false).map(drop)
     }
 
     /// Starts an atomic whose old value nobody wants.
@@ -58,7 +66,7 @@ impl Open<'_> {
         } else if amo.attempt(word.addr, 0, limits).guess.is_none() {
             self.attempt(None, Retry { amo, word, guess: 0 })
         } else {
-            self.apart().start(amo, word, false).map(drop)
+            self.apart().start_loop(amo, word)
         }
     }
 
@@ -132,26 +140,28 @@ impl<R: Routing> Context<R> {
     }
 
     /// Starts an atomic, whose old value [`Self::claim`] returns. Any number may be in flight.
-    #[inline]
+    #[inline(always)]
     pub fn fetch_nbi<T: AtomicValue>(
         &mut self,
         word: Sym<T>,
         amo: Amo<T>,
         on: impl Into<Route>,
     ) -> Result<Pending<T>> {
-        let (word, amo, route) = (word.at(0)?.span(), RawAmo::from(amo), on.into());
-        let ticket = if self.is_local(route)? {
-            let ticket = self.books.ledger.issue(true)?;
-            let done = self
-                .own(word)
-                .and_then(|word| self.books.ledger.set_old_value(ticket, amo.run_locally(word)?));
-            done.inspect_err(|_| drop(self.books.ledger.close(ticket)))?;
-            ticket
-        } else {
-            let mut lane = self.open(route)?;
-            let word = lane.remote(word)?;
-            lane.start(amo, word, true)?
-        };
+        let ticket = self.on(
+            on.into(),
+            (word.at(0)?.span(), RawAmo::from(amo)),
+            #[inline(always)]
+            |lane, (word, amo)| {
+                let word = lane.remote(word)?;
+                lane.start(amo, word, true)
+            },
+            |context, (word, amo)| {
+                let ticket = context.books.ledger.issue(true)?;
+                let old = context.own(word).and_then(|word| amo.run_locally(word));
+                let done = old.and_then(|old| context.books.ledger.set_old_value(ticket, old));
+                done.inspect_err(|_| drop(context.books.ledger.close(ticket))).map(|()| ticket)
+            },
+        )?;
         Ok(self.books.ledger.pending(ticket))
     }
 

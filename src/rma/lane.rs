@@ -235,6 +235,11 @@ impl Open<'_> {
 
     /// Waits until everything on the queue has ended, well or badly.
     pub(super) fn complete(&mut self) -> Result<()> {
+        // What is ready is cheaper to poll than to have set aside by the drain.
+        self.link.pair.ring_held();
+        while let Some(completion) = self.link.pair.poll_plain() {
+            self.settle(&completion);
+        }
         while !self.link.pair.is_idle() {
             self.link.pair.drain()?;
             if self.link.pair.has_absorbed() {

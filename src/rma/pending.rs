@@ -68,25 +68,30 @@ impl Ledger {
         })
     }
 
+    #[inline(always)]
     pub(super) fn issue(&mut self, is_wanted: bool) -> Result<Ticket> {
-        let ticket = if let Some(ticket) = self.free.pop() {
-            ticket
-        } else {
-            let next = self.entries.len();
-            crate::Error::check_setting(
-                "the number of unclaimed operations",
-                next as u64,
-                1,
-                u32::MAX.into(),
-            )?;
-            if next == self.cells.len() * CELLS {
-                self.cells.push(self.device.allocate(CELLS * CELL_BYTES, Rights::Local)?);
-            }
-            self.entries.push(Entry::default());
-            Ticket::new(next as u32).unwrap_or(Ticket::MIN)
+        let ticket = match self.free.pop() {
+            Some(ticket) => ticket,
+            None => self.grow()?,
         };
         self.entry(ticket).is_wanted = is_wanted;
         Ok(ticket)
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<Ticket> {
+        let next = self.entries.len();
+        crate::Error::check_setting(
+            "the number of unclaimed operations",
+            next as u64,
+            1,
+            u32::MAX.into(),
+        )?;
+        if next == self.cells.len() * CELLS {
+            self.cells.push(self.device.allocate(CELLS * CELL_BYTES, Rights::Local)?);
+        }
+        self.entries.push(Entry::default());
+        Ok(Ticket::new(next as u32).unwrap_or(Ticket::MIN))
     }
 
     #[inline]
@@ -94,9 +99,12 @@ impl Ledger {
         &mut self.entries[ticket.get() as usize]
     }
 
-    pub(super) fn close(&mut self, ticket: Ticket) -> Entry {
+    /// Frees the ticket of an operation that is not in flight. Returns its buffer and its failure.
+    #[inline(always)]
+    pub(super) fn close(&mut self, ticket: Ticket) -> (Option<Buffer>, Option<Failure>) {
         self.free.push(ticket);
-        std::mem::take(self.entry(ticket))
+        let entry = self.entry(ticket);
+        (entry.buffer.take(), entry.failure.take())
     }
 
     #[inline(always)]
@@ -111,6 +119,7 @@ impl Ledger {
         Sge::new(cells.addr() + offset as u64, width as u32)
     }
 
+    #[inline(always)]
     fn old_value(&self, ticket: Ticket, width: usize) -> u64 {
         let (cells, offset) = self.place(Some(ticket));
         let bits: u64 = Source::from(&**cells).part(offset, CELL_BYTES).load().unwrap_or(0);
@@ -126,6 +135,7 @@ impl Ledger {
         Pending { ticket, ledger: self.cells[0].addr(), result: PhantomData }
     }
 
+    #[inline]
     fn ticket<T>(&self, pending: &Pending<T>) -> Result<Ticket> {
         if pending.ledger == self.cells[0].addr()
             && (pending.ticket.get() as usize) < self.entries.len()
@@ -141,7 +151,15 @@ impl Ledger {
 
 impl Open<'_> {
     /// Acts on the completion of a WQE that has a ticket: tries again, or ends the operation.
+    #[inline(always)]
     pub(super) fn redeem(&mut self, ticket: Ticket, succeeded: bool) {
+        match self.books.ledger.entry(ticket) {
+            Entry { flying, retry: None, is_wanted: true, .. } if succeeded => *flying = None,
+            _ => self.redeem_any(ticket, succeeded),
+        }
+    }
+
+    fn redeem_any(&mut self, ticket: Ticket, succeeded: bool) {
         let mut is_done = succeeded;
         if let Some(retry) = self.books.ledger.entry(ticket).retry.take() {
             (self.link.state.looping, self.books.looping) =
@@ -186,28 +204,33 @@ impl<R: Routing> Context<R> {
     }
 
     /// Waits for an operation, and returns its ticket.
+    #[inline(always)]
     fn await_end<T>(&mut self, pending: &Pending<T>) -> Result<Ticket> {
-        let (ticket, timeout) =
-            (self.books.ledger.ticket(pending)?, self.table.config().queue.timeout);
+        let ticket = self.books.ledger.ticket(pending)?;
+        if self.books.ledger.entry(ticket).flying.is_some() {
+            self.await_flying(ticket)?;
+        }
+        Ok(ticket)
+    }
+
+    fn await_flying(&mut self, ticket: Ticket) -> Result<()> {
+        let timeout = self.table.config().queue.timeout;
         while let Some(place) = self.books.ledger.entry(ticket).flying {
             let mut lane = self.lane(place);
             lane.link.pair.ring_held();
             let completion = lane.link.pair.wait(timeout)?;
             lane.settle(&completion);
         }
-        Ok(ticket)
+        Ok(())
     }
 
     /// Waits for an atomic, and returns the word's old value.
     #[expect(clippy::needless_pass_by_value, reason = "a result is claimed once")]
+    #[inline]
     pub fn claim<T: AtomicValue>(&mut self, pending: Pending<T>) -> Result<T> {
         let ticket = self.await_end(&pending)?;
         let old = from_bits(self.books.ledger.old_value(ticket, size_of::<T>()));
-        self.books
-            .ledger
-            .close(ticket)
-            .failure
-            .map_or(Ok(old), |failure| Err(Error::Failed(failure)))
+        self.books.ledger.close(ticket).1.map_or(Ok(old), |failure| Err(Error::Failed(failure)))
     }
 
     /// Waits for a transfer, and returns its buffer: with the error too, unless the device may still
@@ -220,8 +243,8 @@ impl<R: Routing> Context<R> {
         let ticket =
             self.await_end(&pending).map_err(|error| Rejected { error, returned: None })?;
         match self.books.ledger.close(ticket) {
-            Entry { buffer: Some(buffer), failure: None, .. } => Ok(buffer),
-            Entry { buffer, failure, .. } => {
+            (Some(buffer), None) => Ok(buffer),
+            (buffer, failure) => {
                 let lost = || Error::Misuse {
                     what: "this operation has no buffer".into(),
                     cure: "claim it where it was started",

@@ -212,7 +212,7 @@ impl<R: Routing> Context<R> {
         let is_free = self.books.ledger.entry(ticket).flying.is_none();
         Err(Rejected {
             error,
-            returned: if is_free { self.books.ledger.close(ticket).buffer } else { None },
+            returned: if is_free { self.books.ledger.close(ticket).0 } else { None },
         })
     }
 

@@ -49,6 +49,8 @@ pub(super) struct ReceiveUnit {
     senders: Vec<Option<Sender>>,
     /// Whether the first sender has never had company, and so has taken every offer that was taken.
     is_solo: bool,
+    /// Whether the last look for an express envelope found none.
+    was_empty: bool,
 }
 
 impl ReceiveUnit {
@@ -77,6 +79,7 @@ impl ReceiveUnit {
             delivered: first,
             senders: Vec::new(),
             is_solo: false,
+            was_empty: false,
         })
     }
 
@@ -115,11 +118,16 @@ impl ReceiveUnit {
     /// miss a message whose sender has stopped just short of sending it express.
     #[inline(always)]
     fn deliver(&mut self, cq: &mut CqWriter, node: &Node, thorough: bool) {
-        while self.delivered != self.offered && cq.has_room() {
+        let mut is_last = false;
+        while !is_last && self.delivered != self.offered && cq.has_room() {
             let turn = self.delivered;
             let found = match self.senders.as_slice() {
                 [Some(Sender { channel, closed_at: None })] if self.is_solo && !thorough => {
-                    let Some(envelope) = channel.express(turn) else { return };
+                    let envelope = channel.express(turn);
+                    // A message that was waited for goes to its waiter at once: looking for the next
+                    // could mean fetching a line that its sender holds.
+                    is_last = std::mem::replace(&mut self.was_empty, envelope.is_none());
+                    let Some(envelope) = envelope else { return };
                     Some((channel, envelope))
                 }
                 senders => match Offer::from(self.inbox.offer(turn).load(Acquire)).taker() {
