@@ -3,6 +3,7 @@
 mod codec;
 mod perf;
 mod run;
+mod selftest;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,7 @@ enum Command {
     Decode(codec::decode::Args),
     Perf(perf::Args),
     Run(run::Args),
+    Selftest(selftest::Args),
 }
 
 fn main() -> ExitCode {
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
         Command::Decode(args) => codec::decode::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Run(args) => run::run(args),
+        Command::Selftest(args) => selftest::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("udma: {error:#}");

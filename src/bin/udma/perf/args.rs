@@ -84,7 +84,7 @@ fn sweep(text: &str) -> Result<Sweep> {
     Ok(Sweep(sizes))
 }
 
-fn time(text: &str) -> Result<Duration> {
+pub fn time(text: &str) -> Result<Duration> {
     let time = humantime::parse_duration(text).ok();
     time.filter(|time| (MIN_TIME..=MAX_TIME).contains(time))
         .context("give a time from 1ms to 1h, with its unit")

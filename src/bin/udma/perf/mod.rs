@@ -40,7 +40,7 @@ use udma::Device;
 use udma::job::{Job, Outcome};
 
 use args::Api;
-pub use args::Args;
+pub use args::{Args, time};
 use by_pe::ByPe;
 use flags::Flags;
 use layout::Shape;
