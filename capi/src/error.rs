@@ -60,17 +60,22 @@ const MESSAGE_BYTES: usize = 1024;
 thread_local! {
     /// A plain array has no destructor, so it still works in an `atexit` handler.
     static MESSAGE: Cell<[u8; MESSAGE_BYTES]> = const { Cell::new([0; MESSAGE_BYTES]) };
+    /// The numbers of a full queue, if that is the last failure. It is put in words only on request.
+    static FULL: Cell<Option<[u32; 3]>> = const { Cell::new(None) };
 }
 
 /// Why this thread's last failed call failed, or "" if none has. The text is the thread's own, and
 /// lasts until its next failure.
 #[unsafe(no_mangle)]
 pub extern "C" fn udma_last_error() -> *const c_char {
+    if let Some([needed, free, depth]) = FULL.get() {
+        Failed::new(UDMA_ERR_QUEUE_FULL, udma::Error::QueueFull { needed, free, depth });
+    }
     MESSAGE.with(|message| message.as_ptr().cast())
 }
 
 /// The result of the body of a call.
-pub type Result<T = ()> = std::result::Result<T, Failed>;
+pub type Result<T = (), E = Failed> = std::result::Result<T, E>;
 
 /// A failure whose message has been recorded. It is only a code, so a call's usual path carries no
 /// error value.
@@ -87,6 +92,7 @@ impl Failed {
             end.copy_from_slice(b"...\0");
         }
         MESSAGE.set(bytes);
+        FULL.set(None);
         Self(code)
     }
 
@@ -117,6 +123,17 @@ impl Failed {
     }
 }
 
+impl From<udma::Error> for Failed {
+    #[cold]
+    fn from(error: udma::Error) -> Self {
+        if let udma::Error::QueueFull { needed, free, depth } = error {
+            FULL.set(Some([needed, free, depth]));
+            return Self(UDMA_ERR_QUEUE_FULL);
+        }
+        Self::new(driver_code(&error), error)
+    }
+}
+
 macro_rules! failures {
     ($($error:ty: $code:ident),*) => {$(
         impl From<$error> for Failed {
@@ -128,7 +145,6 @@ macro_rules! failures {
     )*};
 }
 failures!(
-    udma::Error: driver_code,
     udma::rma::Error: rma_code,
     JobError: job_code,
     RequestError: request_code,
@@ -154,7 +170,7 @@ fn driver_code(error: &udma::Error) -> udma_result {
     }
 }
 
-fn status_code(status: Status) -> udma_result {
+pub(crate) fn status_code(status: Status) -> udma_result {
     if status == Status::AckTimeout { UDMA_ERR_PEER } else { UDMA_ERR_FAILED }
 }
 

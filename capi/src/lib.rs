@@ -15,8 +15,13 @@
 
 #[macro_use]
 pub mod boundary;
+#[macro_use]
+pub mod value;
 
 pub mod device;
 pub mod error;
 pub mod job;
+pub mod queue;
+pub mod remote;
 pub mod rma;
+pub mod segment;

@@ -1,0 +1,249 @@
+//! Atomics: blocking, in flight with a result, or with none.
+
+use std::ffi::c_void;
+use std::mem::{self, MaybeUninit};
+
+use udma::rma::{Amo, AtomicValue, Pending};
+use zerocopy::TryFromBytes;
+
+use super::route::{udma_route, unpack};
+use super::{on, symmetric, udma_rma};
+use crate::boundary::{answer, member};
+use crate::error::{Failed, Result, udma_result};
+use crate::value::udma_value;
+
+/// [`with_type`] for atomics, to which a sign makes no difference.
+macro_rules! with_atomic {
+    ($code:expr, $T:ident => $body:expr) => {
+        with_type!($code, "an atomic", {
+            UDMA_U32 | UDMA_I32: u32, UDMA_U64 | UDMA_I64: u64, UDMA_F32: f32, UDMA_F64: f64
+        }, $T => $body)
+    };
+}
+
+/// What an atomic does. Integer sums wrap; floats are compared and masked as bits.
+#[derive(TryFromBytes)]
+#[repr(C)]
+pub enum udma_amo_op {
+    /// Changes nothing.
+    UDMA_AMO_FETCH,
+    /// Stores `value`.
+    UDMA_AMO_SET,
+    /// Stores `value` if the word equals `expected`.
+    UDMA_AMO_COMPARE_SWAP,
+    /// Adds `value`.
+    UDMA_AMO_ADD,
+    /// Adds one.
+    UDMA_AMO_INCREMENT,
+    /// Bitwise and with `value`.
+    UDMA_AMO_AND,
+    /// Bitwise or with `value`.
+    UDMA_AMO_OR,
+    /// Bitwise exclusive or with `value`.
+    UDMA_AMO_XOR,
+}
+
+/// An atomic operation on one word. What the device lacks becomes a loop of compare and swap.
+#[repr(C)]
+pub struct udma_amo {
+    /// The word's udma_type.
+    pub r#type: u32,
+    /// A udma_amo_op.
+    pub op: u32,
+    /// The operand.
+    pub value: udma_value,
+    /// For UDMA_AMO_COMPARE_SWAP.
+    pub expected: udma_value,
+}
+
+impl udma_amo {
+    #[inline(always)]
+    fn parse<T: AtomicValue>(&self) -> Result<Amo<T>> {
+        Ok(match member(self.op)? {
+            udma_amo_op::UDMA_AMO_FETCH => Amo::Fetch,
+            udma_amo_op::UDMA_AMO_SET => Amo::Set(self.value.get()),
+            udma_amo_op::UDMA_AMO_COMPARE_SWAP => {
+                Amo::CompareSwap { expected: self.expected.get(), value: self.value.get() }
+            }
+            udma_amo_op::UDMA_AMO_ADD => Amo::Add(self.value.get()),
+            udma_amo_op::UDMA_AMO_INCREMENT => Amo::Increment,
+            udma_amo_op::UDMA_AMO_AND => Amo::And(self.value.get()),
+            udma_amo_op::UDMA_AMO_OR => Amo::Or(self.value.get()),
+            udma_amo_op::UDMA_AMO_XOR => Amo::Xor(self.value.get()),
+        })
+    }
+}
+
+/// An atomic in flight, kept in the caller's memory. It may be moved, but is claimed only once,
+/// from the context that started it.
+#[repr(C)]
+pub struct udma_pending {
+    opaque: [MaybeUninit<u64>; 3],
+}
+
+/// What a [`udma_pending`] holds, so that starting an atomic allocates nothing.
+///
+/// cbindgen:ignore
+#[repr(u64)]
+enum Flight {
+    /// First, so that zeroes are this.
+    Claimed,
+    U32(Pending<u32>),
+    U64(Pending<u64>),
+    F32(Pending<f32>),
+    F64(Pending<f64>),
+}
+
+macro_rules! flights {
+    ($($type:ty: $variant:ident),*) => {$(
+        impl From<Pending<$type>> for udma_pending {
+            #[inline(always)]
+            fn from(pending: Pending<$type>) -> Self {
+                // SAFETY: the struct has the size, and takes any bytes.
+                unsafe { mem::transmute::<Flight, Self>(Flight::$variant(pending)) }
+            }
+        }
+    )*};
+}
+flights!(u32: U32, u64: U64, f32: F32, f64: F64);
+
+/// Evaluates `body` with the `Pending` of whichever type is in flight.
+macro_rules! with_pending {
+    ($flight:expr, $pending:ident => $body:expr) => {
+        match $flight {
+            Flight::U32($pending) => $body,
+            Flight::U64($pending) => $body,
+            Flight::F32($pending) => $body,
+            Flight::F64($pending) => $body,
+            Flight::Claimed => {
+                Err(Failed::invalid("`pending` is not in flight; claim each atomic once"))
+            }
+        }
+    };
+}
+
+impl udma_pending {
+    #[inline(always)]
+    fn flight(&mut self) -> &mut Flight {
+        const { assert!(align_of::<Flight>() == align_of::<Self>()) };
+        // SAFETY: by the header's contract, it was made from a `Flight`.
+        unsafe { &mut *(&raw mut *self).cast() }
+    }
+}
+
+/// Runs an atomic on a PE's copy of `word`, and gives the old value.
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_atomic_fetch(
+    rma: Option<&mut udma_rma>,
+    word: *mut c_void,
+    amo: Option<&udma_amo>,
+    at: udma_route,
+    out: Option<&mut MaybeUninit<udma_value>>,
+) -> udma_result {
+    on(rma, |context| {
+        given!(amo, out);
+        with_atomic!(amo.r#type, T => {
+            let word = symmetric::<T>(context, "word", word, 1)?;
+            out.write(udma_value::new(context.fetch(word, amo.parse()?, unpack(at))?));
+            Ok(())
+        })
+    })
+}
+
+/// Starts an atomic whose old value is not wanted. It is complete after udma_quiet().
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_atomic_update(
+    rma: Option<&mut udma_rma>,
+    word: *mut c_void,
+    amo: Option<&udma_amo>,
+    at: udma_route,
+) -> udma_result {
+    on(rma, |context| {
+        given!(amo);
+        with_atomic!(amo.r#type, T => {
+            let word = symmetric::<T>(context, "word", word, 1)?;
+            Ok(context.update(word, amo.parse()?, unpack(at))?)
+        })
+    })
+}
+
+/// Starts an atomic, whose old value udma_atomic_claim() gives. Any number may be in flight.
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_atomic_fetch_nbi(
+    rma: Option<&mut udma_rma>,
+    word: *mut c_void,
+    amo: Option<&udma_amo>,
+    at: udma_route,
+    out: Option<&mut MaybeUninit<udma_pending>>,
+) -> udma_result {
+    on(rma, |context| {
+        given!(amo, out);
+        with_atomic!(amo.r#type, T => {
+            let word = symmetric::<T>(context, "word", word, 1)?;
+            out.write(context.fetch_nbi(word, amo.parse()?, unpack(at))?.into());
+            Ok(())
+        })
+    })
+}
+
+/// Whether an atomic has ended, so that claiming it will not wait.
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_atomic_is_done(
+    rma: Option<&mut udma_rma>,
+    pending: Option<&mut udma_pending>,
+    out: Option<&mut MaybeUninit<bool>>,
+) -> udma_result {
+    answer(out, || {
+        given!(rma, pending);
+        with_pending!(pending.flight(), pending => Ok(rma.context_mut().is_done(pending)?))
+    })
+}
+
+/// Waits for an atomic, ends `pending`, and gives the word's old value.
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_atomic_claim(
+    rma: Option<&mut udma_rma>,
+    pending: Option<&mut udma_pending>,
+    out: Option<&mut MaybeUninit<udma_value>>,
+) -> udma_result {
+    answer(out, || {
+        given!(rma, pending);
+        let flight = mem::replace(pending.flight(), Flight::Claimed);
+        with_pending!(flight, pending => Ok(udma_value::new(rma.context_mut().claim(pending)?)))
+    })
+}
+
+/// udma_atomic_fetch() of UDMA_AMO_ADD on 64 bits.
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_fetch_add(
+    rma: Option<&mut udma_rma>,
+    word: *mut u64,
+    value: u64,
+    at: udma_route,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> udma_result {
+    on(rma, |context| {
+        given!(out);
+        let word = symmetric(context, "word", word.cast(), 1)?;
+        out.write(context.fetch_add(word, value, unpack(at))?);
+        Ok(())
+    })
+}
+
+/// udma_atomic_fetch() of UDMA_AMO_COMPARE_SWAP on 64 bits.
+#[unsafe(no_mangle)]
+pub extern "C" fn udma_compare_swap(
+    rma: Option<&mut udma_rma>,
+    word: *mut u64,
+    expected: u64,
+    value: u64,
+    at: udma_route,
+    out: Option<&mut MaybeUninit<u64>>,
+) -> udma_result {
+    on(rma, |context| {
+        given!(out);
+        let word = symmetric(context, "word", word.cast(), 1)?;
+        out.write(context.compare_swap(word, expected, value, unpack(at))?);
+        Ok(())
+    })
+}
