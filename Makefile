@@ -39,4 +39,4 @@ install: all
 	install -D -m 644 '$(built)/udma.pc' '$(DESTDIR)$(libdir)/pkgconfig/udma.pc'
 
 header:
-	UPDATE_HEADER=1 $(CARGO) test --package udma-capi --test c_library header::
+	UPDATE_HEADER=1 $(CARGO) test --package udma-capi --test c_library header::is_current

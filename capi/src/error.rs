@@ -157,6 +157,7 @@ fn driver_code(error: &udma::Error) -> udma_result {
         Error::QueueFull { .. } => UDMA_ERR_QUEUE_FULL,
         Error::Request(error) => request_code(error),
         Error::OutOfRange { .. } => UDMA_ERR_RANGE,
+        Error::Attached { .. } | Error::NoRegisteredMemory { .. } => UDMA_ERR_UNSUPPORTED,
         Error::QueueStopped { .. } => UDMA_ERR_STOPPED,
         Error::Failed { status, .. } => status_code(*status),
         Error::TimedOut { .. } => UDMA_ERR_TIMEOUT,
@@ -185,7 +186,8 @@ fn table_code(error: &TableError) -> udma_result {
     match error {
         TableError::OutOfRange { .. } => UDMA_ERR_RANGE,
         TableError::NoRelays { .. } => UDMA_ERR_UNSUPPORTED,
-        TableError::Driver(error) => driver_code(error),
+        TableError::InheritedFailure { status, .. } => status_code(*status),
+        TableError::Driver(error) | TableError::Queue { cause: error, .. } => driver_code(error),
         _ => UDMA_ERR_INVALID,
     }
 }

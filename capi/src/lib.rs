@@ -20,8 +20,10 @@ pub mod value;
 
 pub mod device;
 pub mod error;
+pub mod image;
 pub mod job;
 pub mod queue;
 pub mod remote;
 pub mod rma;
 pub mod segment;
+pub mod topology;

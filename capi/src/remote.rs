@@ -22,8 +22,8 @@ pub struct udma_peer(pub(crate) Peer);
 /// A peer's segment.
 pub struct udma_remote {
     pub(crate) segment: RemoteSegment,
-    /// Keeps the device open.
-    _peer: Peer,
+    /// Keeps the device open, unless the path is another driver's.
+    pub(crate) _peer: Option<Peer>,
 }
 
 /// Makes a path to the queue at `address`. Its owner need not call the library.
@@ -55,7 +55,7 @@ pub extern "C" fn udma_remote_import(
     answer(out, || {
         given!(peer, descriptor);
         let segment = peer.0.import(&SegmentDescriptor::from_bytes(&descriptor.bytes)?)?;
-        Ok(Box::new(udma_remote { segment, _peer: peer.0.clone() }))
+        Ok(Box::new(udma_remote { segment, _peer: Some(peer.0.clone()) }))
     })
 }
 

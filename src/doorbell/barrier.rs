@@ -12,7 +12,7 @@ macro_rules! barrier {
     ($(#[$doc:meta])* $name:ident, x86_64: $x86_64:literal, aarch64: $aarch64:literal) => {
         $(#[$doc])*
         #[inline(always)]
-        pub(crate) fn $name() {
+        pub fn $name() {
             // SAFETY: a barrier has no operands and changes no memory.
             unsafe {
                 #[cfg(target_arch = "x86_64")]

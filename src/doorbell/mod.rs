@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Release;
 
+pub use barrier::consume;
 use bitfield_struct::bitfield;
 use volatile_register::WO;
 

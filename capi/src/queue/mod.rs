@@ -16,7 +16,7 @@ use crate::error::{Result, udma_result};
 use crate::remote::udma_address;
 
 /// A send queue and a receive queue, with their completion rings. It can reach any number of peers.
-pub struct udma_queue(QueuePair);
+pub struct udma_queue(pub(crate) QueuePair);
 
 /// The settings of a queue.
 #[repr(C)]
@@ -37,7 +37,7 @@ pub struct udma_queue_config {
 }
 
 impl udma_queue_config {
-    pub(crate) fn parse(&self) -> Result<QueueConfig> {
+    fn parse(&self) -> Result<QueueConfig> {
         Ok(QueueConfig {
             send_depth: self.send_depth,
             receive_depth: self.receive_depth,

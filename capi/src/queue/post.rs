@@ -29,10 +29,7 @@ unsafe fn submit(
     }
     // SAFETY: the caller's promise.
     unsafe {
-        let plain = request.post_plain(
-            #[inline(always)]
-            |plain| post(plain),
-        )?;
+        let plain = request.post_plain(&mut post)?;
         plain.map_or_else(|| any(request, post), Ok)
     }
 }

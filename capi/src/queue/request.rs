@@ -157,7 +157,7 @@ impl udma_request<'_> {
     #[inline(always)]
     pub(super) unsafe fn post_plain(
         &self,
-        mut post: impl FnMut(Request<'_>) -> Result,
+        post: &mut impl FnMut(Request<'_>) -> Result,
     ) -> Result<Option<()>> {
         use udma_request_flags::{UDMA_INLINE, UDMA_ORDER_NONE, UDMA_REDUCE};
 

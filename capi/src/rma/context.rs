@@ -11,14 +11,17 @@ use crate::boundary::{answer, call, nanoseconds, timeout};
 use crate::device::{protection, udma_device, udma_protection};
 use crate::error::{Result, udma_result};
 use crate::job::{abort, all_gather, udma_job};
+use crate::topology::udma_topology;
 
-/// The settings of a rank. All ranks must agree on `heap_len`, `qp_num` and the topology.
+/// The settings of a rank. All ranks must agree on `heap_len`, `qp_num` and `topology`.
 #[repr(C)]
-pub struct udma_rma_config {
+pub struct udma_rma_config<'a> {
     /// The bytes in each rank's symmetric heap. Default 256 MiB.
     pub heap_len: usize,
     /// The queue pairs on each route: 1 to 64. Default 1.
     pub qp_num: usize,
+    /// The ports of the ranks' links, which are copied. Default null: a full mesh.
+    pub topology: Option<&'a udma_topology>,
     /// The blocks in each send ring. Default 256.
     pub send_depth: u32,
     /// The udma_protection of the symmetric segments. Default UDMA_TOKEN_RANDOM.
@@ -31,7 +34,7 @@ pub struct udma_rma_config {
     pub device_timeout_ns: u64,
 }
 
-impl udma_rma_config {
+impl udma_rma_config<'_> {
     pub(crate) fn parse(&self) -> Result<Config> {
         Ok(Config {
             heap_len: self.heap_len,
@@ -40,18 +43,19 @@ impl udma_rma_config {
             protection: protection(self.protection, self.token)?,
             timeout: timeout(self.timeout_ns),
             device_timeout: Duration::from_nanos(self.device_timeout_ns),
-            ..Config::default()
+            topology: self.topology.map(|topology| topology.0.clone()).unwrap_or_default(),
         })
     }
 }
 
 /// The default settings of a rank.
 #[unsafe(no_mangle)]
-pub extern "C" fn udma_rma_config_default() -> udma_rma_config {
+pub extern "C" fn udma_rma_config_default() -> udma_rma_config<'static> {
     let config = Config::default();
     udma_rma_config {
         heap_len: config.heap_len,
         qp_num: config.qp_num,
+        topology: None,
         send_depth: config.send_depth,
         protection: udma_protection::UDMA_TOKEN_RANDOM as u32,
         token: 0,

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use udma::qp_table::{DefaultRouting, Kind, Route, Routing, TableError};
+use udma::qp_table::{DefaultRouting, Route, Routing, TableError};
 
 use super::{on, udma_rma};
 use crate::boundary::{answer, output};
@@ -30,14 +30,8 @@ fn pack(Route { pe, relay, qp }: Route) -> Result<udma_route> {
     Ok(field("PE", pe)? | relay << 32 | field("queue pair", qp)? << 48)
 }
 
-/// Whether this library was built with the `relay` feature, so that routes can go through relays.
-#[unsafe(no_mangle)]
-pub extern "C" fn udma_has_relays() -> bool {
-    DefaultRouting::KIND == Kind::Relay
-}
-
 /// The route to `pe` over the links of the rank `relay`, or UDMA_NO_RELAY, on queue pair `qp`. It
-/// is checked against the job when it is used.
+/// is checked against the job when it is used. A relay needs UDMA_TABLE_RELAY.
 #[unsafe(no_mangle)]
 pub extern "C" fn udma_route_make(
     pe: usize,

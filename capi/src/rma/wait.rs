@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{Ordering, fence};
 
 use udma::rma::{Compare, Heap};
 use zerocopy::TryFromBytes;
@@ -161,8 +160,8 @@ pub unsafe extern "C" fn udma_wait_for(
             true => context.wait_for(look),
             false => context.wait_for_pe(pe, look),
         }?;
-        // Pairs with the writer's release, whatever kind of load the callback used.
-        fence(Ordering::Acquire);
+        // The callback's own loads may not order what a device wrote.
+        udma::doorbell::consume();
         Ok(())
     })
 }

@@ -11,3 +11,34 @@ fn jobs_gather_and_abort() {
     let (outcome, printed) = program.launch(2, "soft", &["abort"]);
     assert!(matches!(outcome, Outcome::Aborted { rank: 1, status: 7 }), "{outcome}: {printed}");
 }
+
+#[test]
+fn raw_queues() {
+    Program::build("tests/programs/queue.c").run_on_each_schedule(1);
+}
+
+#[test]
+fn rma() {
+    Program::build("tests/programs/rma.c").run_on_each_schedule(3);
+}
+
+#[test]
+fn table_images() {
+    Program::build("tests/programs/image.c").run_on_each_schedule(2);
+}
+
+#[test]
+fn the_ring_example() {
+    for printed in Program::build("examples/ring.c").run_on_each_schedule(4) {
+        let mut lines: Vec<_> = printed.lines().collect();
+        lines.sort_unstable();
+        let expected = [
+            "all 4 ranks have their blocks",
+            "rank 0 got a block that sums to 3072",
+            "rank 1 got a block that sums to 0",
+            "rank 2 got a block that sums to 1024",
+            "rank 3 got a block that sums to 2048",
+        ];
+        assert_eq!(lines, expected);
+    }
+}
