@@ -11,7 +11,8 @@ version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' capi/Cargo.toml)
 # Before 1.0 each minor version may change the ABI.
 soname := libudma.so.$(basename $(version))
 built := $(CARGO_TARGET_DIR)/release
-options := --release --locked --features '$(FEATURES)'
+# With the same features for both, the driver is compiled once.
+options := --release --locked --features 'udma/cli $(FEATURES)'
 
 # A relative folder would mean nothing in udma.pc, and not every shell expands `PREFIX=~/x`.
 absolute = $(shell realpath -ms -- "$$(printf %s '$(1)' | sed "s|^~/|$$HOME/|")")

@@ -25,17 +25,17 @@ static double now_ns(void)
 }
 
 // Prints the time of one of the `calls` calls in `turn`, in the fastest round.
-#define TIME(name, calls, turn) \
-    do { \
-        double best = INFINITY; \
-        for (int round = 0; round < ROUNDS; round++) { \
-            double start = now_ns(); \
-            for (int i = 0; i < TURNS; i++) { \
-                turn; \
-            } \
-            best = fmin(best, now_ns() - start); \
-        } \
-        printf("%s\t%f\n", name, best / TURNS / (calls)); \
+#define TIME(name, calls, turn)                                                                    \
+    do {                                                                                           \
+        double best = INFINITY;                                                                    \
+        for (int round = 0; round < ROUNDS; round++) {                                             \
+            double start = now_ns();                                                               \
+            for (int i = 0; i < TURNS; i++) {                                                      \
+                turn;                                                                              \
+            }                                                                                      \
+            best = fmin(best, now_ns() - start);                                                   \
+        }                                                                                          \
+        printf("%s\t%f\n", name, best / TURNS / (calls));                                          \
     } while (0)
 
 static void time_rma(udma_rma *rma, uint64_t *far, uint64_t *word)
@@ -76,13 +76,16 @@ static void time_queue(const udma_device *device)
     must(udma_peer_connect(device, &address, &peer));
     must(udma_remote_import(peer, &descriptor, &remote));
 
-    udma_request write = {.opcode = UDMA_OP_WRITE, .data = data, .len = 8, .remote = remote, .offset = 64};
+    udma_request write = {
+        .opcode = UDMA_OP_WRITE, .data = data, .len = 8, .remote = remote, .offset = 64};
     udma_request add = write;
     add.opcode = UDMA_OP_FAA;
     udma_completion done[16];
     size_t count;
-    TIME("post write, poll", 2, (must(udma_queue_post(queue, &write)), must(udma_queue_poll(queue, done, 16, &count))));
-    TIME("post faa, wait", 2, (must(udma_queue_post(queue, &add)), must(udma_queue_wait(queue, UDMA_FOREVER, done))));
+    TIME("post write, poll", 2,
+         (must(udma_queue_post(queue, &write)), must(udma_queue_poll(queue, done, 16, &count))));
+    TIME("post faa, wait", 2,
+         (must(udma_queue_post(queue, &add)), must(udma_queue_wait(queue, UDMA_FOREVER, done))));
 }
 
 int main(void)

@@ -19,7 +19,7 @@ static inline void check(bool holds, const char *text, const char *file, int lin
 #define CHECK(condition) check(condition, #condition, __FILE__, __LINE__)
 #define OK(call) check((call) == UDMA_OK, #call, __FILE__, __LINE__)
 // The call returns `code`, with `words` in its message.
-#define FAILS(code, words, call) \
+#define FAILS(code, words, call)                                                                   \
     check((call) == (code) && strstr(udma_last_error(), words), #call, __FILE__, __LINE__)
 
 #endif

@@ -4,7 +4,7 @@
 // The start of the vendor's aclshmemi_aiv_udma_info_t.
 struct info {
     uint32_t qp_num;
-    uint64_t sq, rq, scq, rcq, mem;
+    uint64_t arrays[5];
 };
 
 static udma_rma *start(void)
@@ -13,7 +13,8 @@ static udma_rma *start(void)
     udma_rma_config config = udma_rma_config_default();
     udma_topology *topology;
     udma_rma *rma;
-    FAILS(UDMA_ERR_INVALID, "absent.json", udma_topology_from_rootinfo("absent.json", NULL, 0, &topology));
+    FAILS(UDMA_ERR_INVALID, "absent.json",
+          udma_topology_from_rootinfo("absent.json", NULL, 0, &topology));
     OK(udma_topology_from_ports(ports, 2, &topology));
     config.topology = topology;
     OK(udma_rma_from_env(&config, &rma));
@@ -35,7 +36,12 @@ static void write_through(const udma_device_meta *meta, uint64_t offset, uint64_
     FAILS(UDMA_ERR_INVALID, "taken", udma_attached_take(attached, other, &queue, &heap));
     OK(udma_detach(attached));
 
-    udma_request write = {.opcode = UDMA_OP_WRITE, .flags = UDMA_INLINE, .data = &value, .len = sizeof value, .remote = heap, .offset = offset};
+    udma_request write = {.opcode = UDMA_OP_WRITE,
+                          .flags = UDMA_INLINE,
+                          .data = &value,
+                          .len = sizeof value,
+                          .remote = heap,
+                          .offset = offset};
     OK(udma_queue_post(queue, &write));
     OK(udma_queue_wait(queue, UDMA_FOREVER, &done));
     OK(udma_status_check(done.status));
@@ -59,10 +65,11 @@ int main(void)
     size_t len = about.image_len;
     struct info *image = malloc(len);
     uint64_t base = (uintptr_t)image;
-    FAILS(UDMA_ERR_RANGE, "image_len", udma_exported_write(exported, image, len - 1, base, false, &meta));
+    FAILS(UDMA_ERR_RANGE, "image_len",
+          udma_exported_write(exported, image, len - 1, base, false, &meta));
     OK(udma_exported_write(exported, image, len, base, false, &meta));
     CHECK(meta.rank_id == me && meta.rank_size == 2 && meta.qp_info_address == base);
-    CHECK(image->qp_num == 1 && image->sq == base + sizeof *image);
+    CHECK(image->qp_num == 1 && image->arrays[0] == base + sizeof *image);
     // An image ends in its entries' EIDs, one of which is the other rank's port.
     const udma_eid *end = (const udma_eid *)((const char *)image + len);
     bool is_relay = udma_own_table_kind() == UDMA_TABLE_RELAY;

@@ -25,7 +25,14 @@ static udma_remote *import(const udma_segment *segment)
 // A request between the first words of `near` and `far`.
 static udma_request request(udma_opcode opcode)
 {
-    return (udma_request){.id = 7, .opcode = opcode, .data = near, .len = 8, .remote = remote, .peer = peer, .signal = remote, .signal_offset = 64};
+    return (udma_request){.id = 7,
+                          .opcode = opcode,
+                          .data = near,
+                          .len = 8,
+                          .remote = remote,
+                          .peer = peer,
+                          .signal = remote,
+                          .signal_offset = 64};
 }
 
 static uint32_t run(const udma_request *work)
@@ -194,7 +201,10 @@ static void memory_of_the_callers(void)
     *(uint64_t *)pages = 55;
     for (int adopt = 0; adopt < 2; adopt++) {
         udma_segment *segment;
-        OK((adopt ? udma_segment_adopt : udma_segment_register)(device, pages, page, read_only, &segment));
+        if (adopt)
+            OK(udma_segment_adopt(device, pages, page, read_only, &segment));
+        else
+            OK(udma_segment_register(device, pages, page, read_only, &segment));
         udma_remote *imported = import(segment);
         udma_request work = request(UDMA_OP_READ);
         work.remote = imported, near[0] = 0;

@@ -143,8 +143,8 @@ static void atomics(void)
     udma_value value;
     // Each step's old value is the result of the one before it.
     const uint64_t steps[][3] = {
-        {UDMA_AMO_SET, 12, 0},       {UDMA_AMO_ADD, 3, 12},          {UDMA_AMO_AND, 6, 15},
-        {UDMA_AMO_OR, 3, 6},         {UDMA_AMO_XOR, 5, 7},           {UDMA_AMO_INCREMENT, 0, 2},
+        {UDMA_AMO_SET, 12, 0},         {UDMA_AMO_ADD, 3, 12},         {UDMA_AMO_AND, 6, 15},
+        {UDMA_AMO_OR, 3, 6},           {UDMA_AMO_XOR, 5, 7},          {UDMA_AMO_INCREMENT, 0, 2},
         {UDMA_AMO_COMPARE_SWAP, 9, 3}, {UDMA_AMO_COMPARE_SWAP, 1, 9}, {UDMA_AMO_FETCH, 0, 9},
     };
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
@@ -175,7 +175,8 @@ static void atomics(void)
 
     add_f32.type = UDMA_U8;
     FAILS(UDMA_ERR_UNSUPPORTED, "UDMA_U8", udma_atomic_update(rma, word, &add_f32, next));
-    FAILS(UDMA_ERR_INVALID, "multiple of 8", udma_atomic_update(rma, (char *)word + 4, &add_f64, 0));
+    FAILS(UDMA_ERR_INVALID, "multiple of 8",
+          udma_atomic_update(rma, (char *)word + 4, &add_f64, 0));
 }
 
 static void buffers(void)
@@ -272,7 +273,7 @@ static void segments(void)
     FAILS(UDMA_ERR_NULL, "`remote`", udma_put(rma, NULL, &me, 1, next));
 }
 
-static void routes(void)
+static void routing(void)
 {
     size_t *word = alloc(sizeof *word);
     udma_route route;
@@ -340,7 +341,7 @@ int main(void)
     buffers();
     waits();
     segments();
-    routes();
+    routing();
     threads();
     return atexit(finish);
 }
