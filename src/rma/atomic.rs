@@ -3,10 +3,11 @@
 
 use super::amo::{RawAmo, from_bits};
 use super::lane::{Open, Remote};
+use super::local::{Direction, Near};
 use super::pending::{Retry, Ticket};
-use super::{Amo, AtomicValue, Context, Pending, Result, Sym};
+use super::{Amo, AtomicValue, Context, Error, Local, Pending, Result, Sym};
 use crate::qp_table::{Route, Routing};
-use crate::sqe::{Op, Operator, Payload, Reduce, Request};
+use crate::sqe::{Op, Operator, Payload, Reduce, Request, Sge};
 
 impl Open<'_> {
     /// Posts the next WQE of an atomic, for which there is room. A loop needs a ticket.
@@ -163,6 +164,39 @@ impl<R: Routing> Context<R> {
             },
         )?;
         Ok(self.books.ledger.pending(ticket))
+    }
+
+    /// Starts an atomic, whose old value is in the first element of `into` after `quiet`. One that
+    /// the device cannot do in one WQE blocks instead.
+    #[inline]
+    pub fn fetch_into_nbi<T: AtomicValue>(
+        &mut self,
+        into: impl Into<Local<T>>,
+        word: Sym<T>,
+        amo: Amo<T>,
+        on: impl Into<Route>,
+    ) -> Result<()> {
+        let (place, raw, route) = (into.into().place, RawAmo::from(amo), on.into());
+        if place.len() < raw.width {
+            return Err(Error::OutOfRange { start: 0, len: 1, size: 0 });
+        }
+        let near = Near::Quiet(place.part(0, raw.width), Direction::Get);
+        let span = word.at(0)?.span();
+        if !self.is_local(route)? {
+            let mut lane = self.open(route)?;
+            let far = lane.remote(span)?;
+            let attempt = raw.attempt(far.addr, 0, lane.link.pair.limits());
+            let (memory, can_stay) = near.resolve(lane.heap, lane.books.takes_any_memory)?;
+            if can_stay && attempt.guess.is_none() {
+                let sges = [Sge::of(memory.bytes().as_ptr())?];
+                let request = Request::new(attempt.op, far.target, Payload::Sges(&sges));
+                // SAFETY: `Near::resolve` has found that the memory can stay with the device.
+                return unsafe { lane.post(None, request.with_flags(lane.flags)) };
+            }
+            let old = lane.fetch(raw, far)?;
+            return near.store(self.heap(), &old.to_le_bytes()[..raw.width]);
+        }
+        near.store(self.heap(), &raw.run_locally(self.own(span)?)?.to_le_bytes()[..raw.width])
     }
 
     /// [`Self::fetch`] of [`Amo::Add`].

@@ -66,6 +66,12 @@ impl Heap {
         Ok(self.segment(span.segment)?.local.range(span.offset, span.len)?)
     }
 
+    /// Every byte that allocations can come from, for turning their addresses into names.
+    pub fn whole(&self) -> Sym<u8> {
+        let len = self.all().next().map_or(0, |heap| heap.local.len() - RESERVED);
+        Sym::from_span(Span { segment: 0, offset: RESERVED, len })
+    }
+
     /// This rank's copy of an array.
     #[inline(always)]
     pub fn view<T: Plain>(&self, array: Sym<T>) -> Result<View<'_, T>> {

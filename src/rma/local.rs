@@ -95,6 +95,14 @@ impl<'a> Near<'a> {
         }
     }
 
+    /// Fills a destination with the CPU.
+    pub(super) fn store(self, heap: &'a Heap, bytes: &[u8]) -> Result<()> {
+        if let Borrowed::Destination(memory) = self.resolve(heap, true)?.0 {
+            memory.write(0, bytes)?;
+        }
+        Ok(())
+    }
+
     /// The memory, and whether a device can be left with it after the call.
     #[inline(always)]
     pub(super) fn resolve(
