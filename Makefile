@@ -41,3 +41,5 @@ install: all
 
 header:
 	UPDATE_HEADER=1 $(CARGO) test --package udma-capi --test c_library header::is_current
+
+include shmem/install.mk

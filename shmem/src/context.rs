@@ -1,0 +1,191 @@
+//! Contexts: which queues a call uses, and whether it must lock them.
+
+use std::collections::HashMap;
+use std::ffi::{c_int, c_long};
+use std::ptr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use udma::rma::{self, Context};
+
+use crate::address::Memory;
+use crate::call::Call;
+use crate::constants::{SHMEM_CTX_NOSTORE, SHMEM_CTX_PRIVATE, SHMEM_CTX_SERIALIZED};
+use crate::group::Group;
+use crate::runtime::Runtime;
+use crate::team::TeamHandle;
+
+/// `shmem_ctx_t`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct CtxHandle(*const Ctx);
+
+struct Ctx {
+    queues: Mutex<Context>,
+    /// Whether calls on it may overlap. If not, its lock is never taken.
+    is_shared: bool,
+    team: TeamHandle,
+    group: Group,
+}
+
+pub struct Contexts {
+    created: Mutex<HashMap<CtxHandle, Arc<Ctx>>>,
+    threaded: Option<Threaded>,
+}
+
+/// What `SHMEM_THREAD_MULTIPLE` needs.
+struct Threaded {
+    default: Ctx,
+    /// Queues for calls that wait, which must not keep other threads from the default context.
+    spares: Mutex<Vec<Context>>,
+}
+
+impl Contexts {
+    pub fn new(first: &Context, is_threaded: bool) -> rma::Result<Self> {
+        let queues = is_threaded.then(|| first.context()).transpose()?;
+        let (team, group) = (TeamHandle::WORLD, Group::contiguous(0, first.size()));
+        let threaded = queues.map(|queues| Threaded {
+            default: Ctx { queues: queues.into(), is_shared: true, team, group },
+            spares: Mutex::default(),
+        });
+        Ok(Self { created: Mutex::default(), threaded })
+    }
+
+    /// Completes and destroys the contexts that `is_doomed` picks by their team.
+    pub fn destroy_where(&self, call: Call, is_doomed: impl Fn(TeamHandle) -> bool) {
+        for (_, ctx) in self.created.lock().extract_if(|_, ctx| is_doomed(ctx.team)) {
+            call.check(ctx.queues.lock().quiet());
+        }
+    }
+
+    /// Completes every context.
+    pub fn close(&self, call: Call) {
+        self.destroy_where(call, |_| true);
+        quiet(call, CtxHandle::DEFAULT);
+    }
+}
+
+impl CtxHandle {
+    const INVALID: Self = Self(ptr::null());
+    pub const DEFAULT: Self = Self(ptr::without_provenance(1));
+
+    /// Runs `operation` on this context's queues, with the world's number for `pe`.
+    ///
+    /// The default context of a program whose calls never overlap has a copy of its own.
+    #[inline(always)]
+    pub fn on<T>(
+        self,
+        call: Call,
+        pe: c_int,
+        operation: impl FnOnce(&mut Context, &Memory, usize) -> rma::Result<T>,
+    ) -> T {
+        if self == Self::DEFAULT
+            && let Ok(pe) = usize::try_from(pe)
+            // SAFETY: operations never nest.
+            && let Some((runtime, queues)) = unsafe { Runtime::serial() }
+        {
+            return call.check(operation(queues, &runtime.memory, pe));
+        }
+        self.on_any(call, pe, operation)
+    }
+
+    #[inline(never)]
+    fn on_any<T>(
+        self,
+        call: Call,
+        pe: c_int,
+        operation: impl FnOnce(&mut Context, &Memory, usize) -> rma::Result<T>,
+    ) -> T {
+        let runtime = Runtime::get(call);
+        let ctx = match (self, &runtime.contexts.threaded) {
+            (Self::INVALID, _) => call.fail("the context is SHMEM_CTX_INVALID; create one first"),
+            (Self::DEFAULT, Some(threaded)) => &threaded.default,
+            (Self::DEFAULT, None) => runtime.teams.world.group.refuse(call, pe),
+            // SAFETY: by the contract the context has not been destroyed.
+            _ => unsafe { &*self.0 },
+        };
+        let pe = ctx.group.pe(ctx.group.named(call, pe));
+        let _guard = ctx.is_shared.then(|| ctx.queues.lock());
+        // SAFETY: the lock is held, or by the contract no other call uses the context.
+        call.check(operation(unsafe { &mut *ctx.queues.data_ptr() }, &runtime.memory, pe))
+    }
+}
+
+/// Runs something that may wait for other PEs, on queues that no other thread needs meanwhile.
+pub fn waiting<T>(call: Call, wait: impl FnOnce(&mut Context) -> rma::Result<T>) -> T {
+    let runtime = Runtime::get(call);
+    let mut spare = runtime.contexts.threaded.as_ref().map(|Threaded { default, spares }| {
+        let kept = spares.lock().pop();
+        (kept.unwrap_or_else(|| call.check(default.queues.lock().context())), spares)
+    });
+    let queues = match &mut spare {
+        Some((queues, _)) => queues,
+        // SAFETY: calls never overlap at this thread level, and waits never nest.
+        None => unsafe { &mut **runtime.rank.get() },
+    };
+    let outcome = call.check(wait(queues));
+    if let Some((queues, spares)) = spare {
+        spares.lock().push(queues);
+    }
+    outcome
+}
+
+#[expect(clippy::arc_with_non_send_sync, reason = "a team's handle is only compared")]
+pub unsafe fn create(call: Call, team: TeamHandle, options: c_long, out: *mut CtxHandle) -> c_int {
+    const UNSHARED: c_long = SHMEM_CTX_PRIVATE | SHMEM_CTX_SERIALIZED;
+    if options & !(UNSHARED | SHMEM_CTX_NOSTORE) != 0 {
+        call.fail(format_args!("the options are {options:#x}; combine SHMEM_CTX_ constants"));
+    }
+    let contexts = &Runtime::get(call).contexts;
+    let is_shared = contexts.threaded.is_some() && options & UNSHARED == 0;
+    let handle = team.get(call).and_then(|members| {
+        let queues = CtxHandle::DEFAULT.on(call, 0, |default, _, _| Ok(default.context()));
+        let queues = queues.map_err(|error| call.debug(error)).ok()?.into();
+        let ctx = Arc::new(Ctx { queues, is_shared, team, group: members.group });
+        let handle = CtxHandle(Arc::as_ptr(&ctx));
+        contexts.created.lock().insert(handle, ctx);
+        Some(handle)
+    });
+    // SAFETY: the contract.
+    unsafe { call.give(out, handle.unwrap_or(CtxHandle::INVALID)) };
+    handle.is_none().into()
+}
+
+pub fn destroy(call: Call, handle: CtxHandle) {
+    if handle != CtxHandle::INVALID {
+        let removed = Runtime::get(call).contexts.created.lock().remove(&handle);
+        let Some(ctx) = removed else { call.fail("no such context; destroy a created one, once") };
+        call.check(ctx.queues.lock().quiet());
+    }
+}
+
+pub unsafe fn team(call: Call, handle: CtxHandle, out: *mut TeamHandle) -> c_int {
+    let team = match handle {
+        CtxHandle::INVALID => TeamHandle::INVALID,
+        CtxHandle::DEFAULT => TeamHandle::WORLD,
+        // SAFETY: by the contract the context has not been destroyed.
+        _ => unsafe { (*handle.0).team },
+    };
+    // SAFETY: the contract.
+    unsafe { call.give(out, team) };
+    (team == TeamHandle::INVALID).into()
+}
+
+#[inline]
+pub fn fence(call: Call, ctx: CtxHandle) {
+    if ctx != CtxHandle::INVALID {
+        ctx.on(call, 0, |queues, _, _| queues.fence());
+    }
+}
+
+#[inline]
+pub fn quiet(call: Call, ctx: CtxHandle) {
+    if ctx != CtxHandle::INVALID {
+        ctx.on(
+            call,
+            0,
+            #[inline(always)]
+            |queues, _, _| queues.quiet(),
+        );
+    }
+}

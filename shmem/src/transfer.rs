@@ -1,0 +1,219 @@
+//! Puts and gets. Those of one word have paths of their own, compiled for their size.
+
+use std::ffi::c_int;
+
+use udma::rma::{Local, Signal, Strides};
+
+use crate::address::Memory;
+use crate::call::Call;
+use crate::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
+use crate::context::CtxHandle;
+
+#[inline(never)]
+pub fn put_word<const N: usize>(
+    dest: *mut u8,
+    word: [u8; N],
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    ctx.on(
+        call,
+        pe,
+        #[inline(always)]
+        move |queues, memory, pe| queues.put(memory.bytes(call, dest, N), &word, pe),
+    )
+}
+
+#[inline(never)]
+pub fn get_word<const N: usize>(
+    source: *const u8,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) -> [u8; N] {
+    ctx.on(
+        call,
+        pe,
+        #[inline(always)]
+        move |queues, memory, pe| {
+            let mut word = [0; N];
+            queues.get(&mut word, memory.bytes(call, source, N), pe).map(|()| word)
+        },
+    )
+}
+
+/// Defines a transfer from `$source` to `$dest`, with a copy that is compiled for 8 bytes.
+macro_rules! transfer {
+    ($name:ident, |$queues:ident, $far:ident, $near:ident, $pe:ident| $operation:expr, $sides:expr) => {
+        #[inline]
+        pub unsafe fn $name(
+            dest: *mut u8,
+            source: *const u8,
+            len: usize,
+            pe: c_int,
+            ctx: CtxHandle,
+            call: Call,
+        ) {
+            #[inline(never)]
+            unsafe fn run<const IS_WORD: bool>(
+                dest: *mut u8,
+                source: *const u8,
+                len: usize,
+                pe: c_int,
+                ctx: CtxHandle,
+                call: Call,
+            ) {
+                let [far, near] = $sides([dest.cast_const(), source]);
+                ctx.on(
+                    call,
+                    pe,
+                    #[inline(always)]
+                    move |$queues, memory, $pe| {
+                        let len = if IS_WORD { size_of::<u64>() } else { len };
+                        let ($far, $near) = (memory.bytes(call, far, len), call.array(near, len));
+                        // SAFETY: by the contract the buffer is the call's until it is complete.
+                        unsafe { $operation }
+                    },
+                )
+            }
+            let run = if len == size_of::<u64>() { run::<true> } else { run::<false> };
+            // SAFETY: the contract.
+            unsafe { run(dest, source, len, pe, ctx, call) }
+        }
+    };
+}
+
+/// The remote side and then the local one, of a destination and a source.
+const OUTWARD: fn([*const u8; 2]) -> [*const u8; 2] = |[dest, source]| [dest, source];
+const INWARD: fn([*const u8; 2]) -> [*const u8; 2] = |[dest, source]| [source, dest];
+
+transfer!(put, |queues, far, near, pe| queues.put(far, &*near, pe), OUTWARD);
+transfer!(get, |queues, far, near, pe| queues.get(&mut *near, far, pe), INWARD);
+transfer!(put_nbi, |queues, far, near, pe| queues.put_nbi(far, Local::borrowed(near), pe), OUTWARD);
+transfer!(get_nbi, |queues, far, near, pe| queues.get_nbi(Local::borrowed(near), far, pe), INWARD);
+
+/// A signal's address, value and operator.
+type SignalArguments = (*mut u64, u64, c_int);
+
+#[inline(always)]
+fn signal(call: Call, memory: &Memory, (address, value, operator): SignalArguments) -> Signal {
+    let word = memory.array(call, address.cast(), 1);
+    match operator {
+        SHMEM_SIGNAL_SET => Signal::set(word, value),
+        SHMEM_SIGNAL_ADD => Signal::add(word, value),
+        other => call.fail(format_args!("sig_op is {other}; give a SHMEM_SIGNAL_ constant")),
+    }
+}
+
+#[inline(never)]
+pub unsafe fn put_signal(
+    dest: *mut u8,
+    source: *const u8,
+    len: usize,
+    then: SignalArguments,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    ctx.on(call, pe, |queues, memory, pe| {
+        let dest = memory.bytes(call, dest, len);
+        // SAFETY: the contract.
+        let source = unsafe { &*call.array(source, len) };
+        queues.put_signal(dest, source, signal(call, memory, then), pe)
+    })
+}
+
+#[inline(never)]
+pub unsafe fn put_signal_nbi(
+    dest: *mut u8,
+    source: *const u8,
+    len: usize,
+    then: SignalArguments,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    ctx.on(call, pe, |queues, memory, pe| {
+        let dest = memory.bytes(call, dest, len);
+        // SAFETY: by the contract the source stays until a quiet.
+        let source = unsafe { Local::borrowed(call.array(source, len)) };
+        queues.put_signal_nbi(dest, source, signal(call, memory, then), pe)
+    })
+}
+
+/// `count` elements of `width` bytes, whose starts are `dest` and `source` bytes apart.
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    pub count: usize,
+    pub width: usize,
+    pub dest: usize,
+    pub source: usize,
+}
+
+impl Spacing {
+    #[inline(never)]
+    pub fn new(call: Call, width: usize, count: usize, dst: isize, sst: isize) -> Self {
+        if dst.min(sst) < 1 {
+            call.fail(format_args!("the strides are {dst} and {sst}; give 1 or more"));
+        }
+        let [dest, source] = [dst, sst].map(|stride| stride.unsigned_abs().saturating_mul(width));
+        let spacing = Self { count, width, dest, source };
+        if spacing.extent(dest.max(source)) > isize::MAX.unsigned_abs() {
+            call.fail(format_args!("{count} elements at strides {dst} and {sst} fit no memory"));
+        }
+        spacing
+    }
+
+    /// The bytes from the first element to the end of the last.
+    pub fn extent(self, stride: usize) -> usize {
+        let last = self.count.checked_sub(1);
+        last.map_or(0, |last| last.saturating_mul(stride).saturating_add(self.width))
+    }
+
+    fn strides(self, remote: usize, local: usize) -> Strides {
+        if remote == self.width && local == self.width {
+            Strides { count: 1, block: self.extent(remote), remote, local }
+        } else {
+            Strides { count: self.count, block: self.width, remote, local }
+        }
+    }
+
+    pub fn inward(self) -> Strides {
+        self.strides(self.source, self.dest)
+    }
+}
+
+#[inline(never)]
+pub unsafe fn put_strided(
+    dest: *mut u8,
+    source: *const u8,
+    spacing: Spacing,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    ctx.on(call, pe, |queues, memory, pe| {
+        let dest = memory.bytes(call, dest, spacing.extent(spacing.dest));
+        // SAFETY: the contract.
+        let source = unsafe { &*call.array(source, spacing.extent(spacing.source)) };
+        queues.put_strided(dest, source, spacing.strides(spacing.dest, spacing.source), pe)
+    })
+}
+
+#[inline(never)]
+pub unsafe fn get_strided(
+    dest: *mut u8,
+    source: *const u8,
+    spacing: Spacing,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    ctx.on(call, pe, |queues, memory, pe| {
+        let source = memory.bytes(call, source, spacing.extent(spacing.source));
+        // SAFETY: the contract.
+        let dest = unsafe { &mut *call.array(dest, spacing.extent(spacing.dest)) };
+        queues.get_strided(dest, source, spacing.inward(), pe)
+    })
+}
