@@ -85,7 +85,11 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
                 self.land_all()?;
             }
             let part = local.part(offset, len)?;
-            let sge = if direct { Sge::of(part.bytes().as_ptr())? } else { self.bounce(part)? };
+            let sge = if direct {
+                Sge::of(part.bytes().as_ptr())?
+            } else {
+                self.bounce(part, request.reduce.is_some())?
+            };
             // SAFETY: the bounce buffer is registered and lives with the queue. The caller's memory
             // is borrowed, and `Lent` stops the device, which takes any memory, before that ends.
             unsafe {
@@ -127,8 +131,9 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
         Ok(pair.queue_mut().bounce.insert(bounce).clone())
     }
 
-    /// Gives a piece its place in the bounce buffer.
-    fn bounce(&mut self, piece: Borrowed<'a>) -> Result<Sge> {
+    /// Gives a piece its place in the bounce buffer. A destination that the device `combines` data
+    /// into is a source too.
+    fn bounce(&mut self, piece: Borrowed<'a>, combines: bool) -> Result<Sge> {
         let len = piece.bytes().len();
         if self.halves[0].used + len > HALF {
             self.turn()?;
@@ -138,6 +143,9 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
         self.halves[0].used += len.next_multiple_of(ALIGN);
         match piece {
             Borrowed::Destination(destination) => {
+                if combines {
+                    place.copy_from(destination.into());
+                }
                 self.halves[0].landings.push((offset, destination))
             }
             _ => place.copy_from(piece.bytes()),

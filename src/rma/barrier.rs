@@ -24,7 +24,7 @@ impl Verdict {
     pub(super) const PLAIN: Self = Self(0);
     const DIVERGED: Self = Self(u32::MAX - 3);
     pub(super) const LEAVING: Self = Self(u32::MAX - 2);
-    const DESERTED: Self = Self(u32::MAX - 1);
+    pub(super) const DESERTED: Self = Self(u32::MAX - 1);
     pub(super) const FAILED: Self = Self(u32::MAX);
 
     /// A digest of a collective call's arguments.
@@ -83,13 +83,14 @@ impl<R: Routing> Context<R> {
     /// the peer's leaving the barrier shows that it arrived.
     #[inline(always)]
     fn raise(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
-        let place = self.table.place(pe.into())?;
+        let place = self.place(pe.into())?;
         let mut lane = self.lane(place);
         lane.check()?;
         lane.make_room()?;
         let (far, bytes) = (lane.remote(flag)?, value.to_le_bytes());
         if usize::from(lane.link.pair.limits().max_inline) < bytes.len() {
-            return Ok(lane.link.pair.put(&bytes, lane.link.heap.at(flag.offset))?);
+            let put = lane.link.pair.put(&bytes, lane.link.heap.at(flag.offset));
+            return put.map_err(|error| lane.explain(error));
         }
         let request = Request::write(far.target, far.addr, Payload::Inline(&bytes));
         // SAFETY: an inline request names no memory.

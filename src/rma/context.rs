@@ -38,6 +38,19 @@ pub struct Context<R: Routing = DefaultRouting> {
     pub(super) world: Arc<World>,
 }
 
+/// An open batch. A panic ends it too, or no later operation would ring.
+struct Batch<'a, R: Routing> {
+    context: &'a mut Context<R>,
+    outer: bool,
+}
+
+impl<R: Routing> Drop for Batch<'_, R> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.context.hold(self.outer);
+    }
+}
+
 impl<R: Routing> Context<R> {
     pub(super) fn new(world: Arc<World>, timeout: Option<Duration>) -> Result<Self> {
         let table = QpTable::new(world.directory.clone(), world.table)?;
@@ -120,10 +133,8 @@ impl<R: Routing> Context<R> {
     /// A call within it that has to wait rings earlier.
     #[inline(always)]
     pub fn batch<T>(&mut self, f: impl FnOnce(&mut Self) -> T) -> T {
-        let outer = self.hold(true);
-        let result = f(self);
-        self.hold(outer);
-        result
+        let batch = Batch { outer: self.hold(true), context: self };
+        f(batch.context)
     }
 
     /// Starts or ends a batch that is not a closure. Returns whether one was open.
@@ -216,9 +227,18 @@ impl<R: Routing> Context<R> {
         }
     }
 
+    /// Where a route's queue is, which is made now if this is its first use.
+    #[inline(always)]
+    pub(super) fn place(&mut self, route: Route) -> Result<usize> {
+        self.table.place(route).map_err(|error| match error.into() {
+            Error::Driver(crate::Error::Unreachable { .. }) => Error::PeerGone { pe: route.pe },
+            other => other,
+        })
+    }
+
     /// The queue of a route in any state, with room for a WQE and the flags that it must have.
     pub(super) fn open(&mut self, route: Route) -> Result<Open<'_>> {
-        let place = self.table.place(route)?;
+        let place = self.place(route)?;
         let link = &mut self.table.links()[place];
         if matches!(link.state.mode, Mode::Idle)
             && let Some(&other) = self.books.fenced.get(&link.route.pe)

@@ -1,6 +1,7 @@
 //! The errors of remote memory access.
 
 use std::fmt;
+use std::time::Duration;
 
 use thiserror::Error;
 
@@ -26,10 +27,7 @@ pub struct Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { route: Route { pe, relay, qp }, opcode, status } = self;
-        write!(f, "{opcode} to PE {pe}")?;
-        relay.iter().try_for_each(|relay| write!(f, " through relay {relay}"))?;
-        write!(f, " on queue pair {qp} failed with {status}")
+        write!(f, "{} to {} failed with {}", self.opcode, self.route, self.status)
     }
 }
 
@@ -38,9 +36,16 @@ impl fmt::Display for Failure {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message explains its variant and fields")]
 pub enum Error {
-    /// Later operations on the same route were not carried out either.
+    /// Nothing that was ordered after it on its route was carried out. Other operations that
+    /// followed it there may or may not have been.
     #[error("{0}")]
     Failed(Failure),
+
+    /// A blocking call has given the operation up. After any other call it is still in flight.
+    #[error(
+        "{opcode} to {route} has not ended after {after:?}; check that PE and its link, or raise `device_timeout`"
+    )]
+    Stalled { route: Route, opcode: Opcode, after: Duration },
 
     #[error(
         "{len} elements at index {start} lie outside an array of {size}; shorten or move the range"

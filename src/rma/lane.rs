@@ -10,6 +10,7 @@ use super::pending::{Ledger, Ticket};
 use super::sym::Span;
 use super::{Error, Failure, Heap, Result};
 use crate::Device;
+use crate::cq::Status;
 use crate::memory::RemoteSegment;
 use crate::qp_table::Link;
 use crate::queue::{Completion, State};
@@ -166,7 +167,10 @@ impl Open<'_> {
     #[inline(always)]
     pub(super) fn make_room(&mut self) -> Result<()> {
         while self.link.pair.free_blocks() < MAX_BLOCKS as u32 {
-            self.link.pair.make_room(MAX_BLOCKS as u32)?;
+            self.link
+                .pair
+                .make_room(MAX_BLOCKS as u32)
+                .map_err(|error| self.apart().explain(error))?;
             self.apart().reap()?;
             self.check()?;
         }
@@ -201,8 +205,18 @@ impl Open<'_> {
         }
     }
 
-    /// Handles every completion that is ready.
+    /// Handles every completion that is ready, and the failure of a closing NOP, which has none.
     pub(super) fn reap(&mut self) -> Result<()> {
+        self.settle_all()?;
+        if self.link.pair.state() != State::Ready
+            && let Some((opcode, status)) = self.link.pair.take_own_failure()
+        {
+            self.fail(Failure { route: self.link.route, opcode, status });
+        }
+        Ok(())
+    }
+
+    fn settle_all(&mut self) -> Result<()> {
         while let Some(completion) = self.link.pair.poll_one()? {
             self.settle(&completion);
         }
@@ -222,10 +236,16 @@ impl Open<'_> {
         }
     }
 
-    /// Notes the queue's first failure. Those after it are only its consequences.
+    /// Notes the queue's first failure. Those after it are only its consequences; and so is a
+    /// flush, which may be noted before its cause.
     #[cold]
     pub(super) fn fail(&mut self, failure: Failure) {
         match std::mem::replace(&mut self.link.state.mode, Mode::Failed(failure)) {
+            Mode::Failed(first)
+                if first.status == Status::Flushed && failure.status != first.status =>
+            {
+                self.books.failures.retain(|&other| other != first);
+            }
             first @ Mode::Failed(_) => return self.link.state.mode = first,
             Mode::Idle => self.books.active.push(self.place),
             _ => {}
@@ -241,8 +261,8 @@ impl Open<'_> {
             self.settle(&completion);
         }
         while !self.link.pair.is_idle() {
-            self.link.pair.drain()?;
-            if self.link.pair.has_absorbed() {
+            self.link.pair.drain().map_err(|error| self.explain(error))?;
+            if self.link.pair.has_absorbed() || self.link.pair.state() != State::Ready {
                 self.reap()?;
             }
         }
@@ -253,7 +273,8 @@ impl Open<'_> {
     #[cold]
     pub(super) fn recover(&mut self) -> Result<()> {
         self.link.pair.recover()?;
-        self.reap()
+        self.link.pair.take_own_failure();
+        self.settle_all()
     }
 
     /// Takes over from a blocking call of the queue pair, which has waited for all earlier work too.
@@ -283,17 +304,44 @@ impl Open<'_> {
     /// operation's stays for `quiet` as well.
     #[cold]
     fn after_error(&mut self, error: crate::Error) -> Result<Error> {
-        self.reap()?;
-        self.check()?;
-        if self.link.pair.state() != State::Ready {
-            self.recover()?;
+        let has_stopped = self.link.pair.state() != State::Ready;
+        if has_stopped {
+            self.link.pair.flush()?;
         }
-        Ok(match error {
+        self.settle_all()?;
+        let error = self.explain(error);
+        match (self.link.state.mode, &error) {
+            (Mode::Failed(_), Error::Stalled { .. }) => {}
+            (Mode::Failed(_), &Error::Failed(own)) => {
+                self.fail(own);
+                self.check()?;
+            }
+            (Mode::Failed(_), _) => self.check()?,
+            _ if has_stopped => self.recover()?,
+            _ => {}
+        }
+        Ok(error)
+    }
+
+    /// Gives an error of the queue pair its route and its operation.
+    #[cold]
+    pub(super) fn explain(&mut self, error: crate::Error) -> Error {
+        let Link { pair, route, .. } = &mut *self.link;
+        match error {
             crate::Error::Failed { opcode, status } => {
-                Error::Failed(Failure { route: self.link.route, opcode, status })
+                Error::Failed(Failure { route: *route, opcode, status })
+            }
+            crate::Error::TimedOut { after, .. } => {
+                // A blocking call that gives up has its own request flushed.
+                let opcode = pair.oldest().or_else(|| Some(pair.take_own_failure()?.0));
+                opcode.map_or(error.into(), |opcode| Error::Stalled {
+                    route: *route,
+                    opcode,
+                    after,
+                })
             }
             other => other.into(),
-        })
+        }
     }
 }
 

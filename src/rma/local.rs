@@ -33,8 +33,9 @@ impl<T: Plain> Local<T> {
     ///
     /// # Safety
     ///
-    /// From each transfer that is given this until a `quiet` of its context has returned without a
-    /// time-out, or the context has been dropped, the memory must stay valid. A source must be
+    /// From each transfer that is given this until a `quiet` of its context has returned `Ok` or
+    /// [`Error::Failed`](super::Error::Failed), or the context has been dropped, the memory must
+    /// stay valid: even if the transfer's own call fails, or a panic unwinds. A source must be
     /// under no `&mut`, and a destination writable and under no reference at all.
     #[inline(always)]
     pub unsafe fn borrowed(values: *const [T]) -> Self {

@@ -40,7 +40,8 @@ impl<R: Routing> Context<R> {
     /// Waits until all of this context's operations are complete and visible at their targets.
     ///
     /// Returns the first failure since the last quiet. Operations that followed a failed one on its
-    /// route were dropped; the route takes new ones once this has returned.
+    /// route may have been dropped, and were if they were ordered after it; the route takes new
+    /// ones once this has returned. After [`Error::Stalled`] the work is still in flight.
     #[inline(always)]
     pub fn quiet(&mut self) -> Result<()> {
         self.quiet_where(|_| true)

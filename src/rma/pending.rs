@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::amo::{RawAmo, from_bits};
 use super::lane::{Mode, Open, Remote};
@@ -25,7 +26,6 @@ pub(super) type Ticket = NonZeroU32;
 #[must_use = "its cell or buffer is held until it is claimed"]
 pub struct Pending<T> {
     ticket: Ticket,
-    /// The address of that context's first cell, which no other has.
     ledger: u64,
     result: PhantomData<fn() -> T>,
 }
@@ -50,6 +50,8 @@ pub(super) struct Entry {
 }
 
 pub(super) struct Ledger {
+    /// Never used again, since a ticket that was closed twice would free a buffer in flight.
+    id: u64,
     device: Device,
     cells: Vec<Segment>,
     /// By ticket.
@@ -59,8 +61,10 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(device: &Device) -> Result<Self> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         let cells = vec![device.allocate(CELLS * CELL_BYTES, Rights::Local)?];
         Ok(Self {
+            id: MADE.fetch_add(1, Ordering::Relaxed),
             device: device.clone(),
             cells,
             entries: vec![Entry::default()],
@@ -132,14 +136,12 @@ impl Ledger {
     }
 
     pub(super) fn pending<T>(&self, ticket: Ticket) -> Pending<T> {
-        Pending { ticket, ledger: self.cells[0].addr(), result: PhantomData }
+        Pending { ticket, ledger: self.id, result: PhantomData }
     }
 
     #[inline]
     fn ticket<T>(&self, pending: &Pending<T>) -> Result<Ticket> {
-        if pending.ledger == self.cells[0].addr()
-            && (pending.ticket.get() as usize) < self.entries.len()
-        {
+        if pending.ledger == self.id {
             return Ok(pending.ticket);
         }
         Err(Error::Misuse {
@@ -185,8 +187,8 @@ impl Open<'_> {
         if !entry.is_wanted {
             self.books.ledger.close(ticket);
         }
-        // If the queue is healthy, nothing else will tell `quiet` of the operation that was lost.
-        if !is_done && self.link.pair.state() == crate::queue::State::Ready {
+        // A retry that was never posted has no completion to tell `quiet` of it.
+        if !is_done {
             self.fail(cause);
         }
     }
@@ -218,7 +220,7 @@ impl<R: Routing> Context<R> {
         while let Some(place) = self.books.ledger.entry(ticket).flying {
             let mut lane = self.lane(place);
             lane.link.pair.ring_held();
-            let completion = lane.link.pair.wait(timeout)?;
+            let completion = lane.link.pair.wait(timeout).map_err(|error| lane.explain(error))?;
             lane.settle(&completion);
         }
         Ok(())

@@ -78,7 +78,12 @@ impl<R: Routing> Rma<R> {
             return Err(Error::OutOfStep);
         };
         let verdict = self.context.disseminate(epoch, reason)?;
-        self.epoch = Some(epoch);
+        if verdict == Verdict::DESERTED {
+            // There can be no further barrier, and the others still need the flags of this one.
+            self.context.deliver_flags()?;
+        } else {
+            self.epoch = Some(epoch);
+        }
         Ok(verdict)
     }
 

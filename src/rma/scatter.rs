@@ -128,7 +128,9 @@ impl<R: Routing> Context<R> {
         mut starts: impl Iterator<Item = (usize, usize)>,
         route: Route,
     ) -> Result<()> {
-        if block * size_of::<T>() <= usize::from(self.device().info().limits.max_inline) {
+        if block.saturating_mul(size_of::<T>())
+            <= usize::from(self.device().info().limits.max_inline)
+        {
             // Inline blocks need no wait.
             self.table.entry(route)?;
             return self.batch(|context| {

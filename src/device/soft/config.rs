@@ -80,7 +80,9 @@ impl Config {
     pub(super) fn check_fault(&self, fault: Fault) -> Result<()> {
         let problem = match fault {
             _ if self.schedule != Schedule::Strict => "it suffers no faults; use soft:strict",
-            Fault::Fail(Status::Success) => "success is not a failure; name an error status",
+            Fault::Fail(status) if status.codes() == Status::Success.codes() => {
+                "success is not a failure; name an error status"
+            }
             _ => return Ok(()),
         };
         Err(Error::BadDevice { name: self.schedule.to_string(), problem: problem.into() })
@@ -89,10 +91,12 @@ impl Config {
     /// The limits that hold on this CPU.
     pub(super) fn effective_limits(&self) -> Limits {
         let (asked, most) = (self.limits, Self::LIMITS);
+        let max_transfer = asked.max_transfer.clamp(16, most.max_transfer);
         Limits {
-            max_transfer: asked.max_transfer.clamp(16, most.max_transfer),
+            max_transfer,
             max_message: asked.max_message.min(most.max_message),
-            max_inline: asked.max_inline.min(most.max_inline),
+            // The driver takes whatever fits inline to fit in one request.
+            max_inline: u64::from(asked.max_inline.min(most.max_inline)).min(max_transfer) as u8,
             max_sges: asked.max_sges.min(most.max_sges),
             // A lock would not bind other processes.
             cas16: asked.cas16 && portable_atomic::AtomicU128::is_lock_free(),
