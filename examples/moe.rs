@@ -92,7 +92,8 @@ impl Exchange {
     }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+/// One rank's part.
+pub fn main() -> Result<(), Box<dyn Error>> {
     let mut rma: Rma = Rma::from_env(&Config::default())?;
     let (me, ranks) = (rma.rank(), rma.size());
     let exchange = Exchange::new(&mut rma)?;
