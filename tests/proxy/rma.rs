@@ -216,7 +216,7 @@ fn a_send_queue_that_stays_full_ends_in_the_devices_time_out() {
             serving(&mut rma, |_, [mut client]| {
                 (0..100).for_each(|_| client.rma(0).update(count, Amo::Increment, 1).unwrap());
                 let error = client.rma(0).quiet().unwrap_err().to_string();
-                assert!(error.starts_with("gave up waiting"), "{error}");
+                assert!(error.starts_with("faa to PE 1 has not ended"), "{error}");
             });
         }
     });
