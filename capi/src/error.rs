@@ -205,6 +205,7 @@ fn rma_code(error: &udma::rma::Error) -> udma_result {
     use udma::rma::Error;
     match error {
         Error::Failed(failure) => status_code(failure.status),
+        Error::Stalled { .. } => UDMA_ERR_TIMEOUT,
         Error::OutOfRange { .. } => UDMA_ERR_RANGE,
         Error::HeapFull { .. } => UDMA_ERR_NO_MEMORY,
         Error::Mismatch { .. } | Error::Diverged | Error::OutOfStep => UDMA_ERR_MISMATCH,
