@@ -43,13 +43,11 @@ impl Directory {
         if let Some(ranks) = topology.ranks().filter(|&ranks| ranks < size) {
             return Err(TableError::TopologySize { ranks, size });
         }
-        let ports =
-            (0..size).filter_map(|peer| topology.port(me, peer)).map(|eid| device.port(eid));
         Ok(Self {
             me,
             device: device.clone(),
             endpoints,
-            _ports: ports.collect::<Result<_, _>>()?,
+            _ports: topology.open_ports(device, me, size)?,
             topology,
         })
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::sqe::Eid;
+use crate::{Device, Result};
 
 /// The ports of a job's links. The default is a full mesh.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -33,5 +34,15 @@ impl Topology {
     /// The port of `a` on its link to `b`, if this topology names one.
     pub fn port(&self, a: usize, b: usize) -> Option<Eid> {
         self.ports.as_ref()?.get(a)?.get(b).copied().filter(|_| a != b)
+    }
+
+    /// Opens the ports that it names on the links of rank `me` in a job of `size`.
+    pub(crate) fn open_ports(
+        &self,
+        device: &Device,
+        me: usize,
+        size: usize,
+    ) -> Result<Vec<Device>> {
+        (0..size).filter_map(|peer| self.port(me, peer)).map(|eid| device.port(eid)).collect()
     }
 }

@@ -122,11 +122,13 @@ pub(super) fn join(job: &mut Job, device: &Device, config: &Config, kind: Kind) 
     let local = (|| {
         table.check(device)?;
         Ok::<_, Error>((
+            // Before the exchange, after which a faster rank may already send to them.
+            config.topology.open_ports(device, job.rank(), job.size())?,
             device.allocate(config.segment_len(), config.access())?,
             Prober::new(device)?,
         ))
     })();
-    let card = local.as_ref().map_or(Card::new_zeroed(), |(heap, prober)| Card {
+    let card = local.as_ref().map_or(Card::new_zeroed(), |(_, heap, prober)| Card {
         version: VERSION,
         kind: kind as u8,
         qp_num: config.qp_num as u8,
@@ -137,7 +139,7 @@ pub(super) fn join(job: &mut Job, device: &Device, config: &Config, kind: Kind) 
         heap: heap.descriptor().to_bytes(),
     });
     let cards = job.all_gather(card.as_bytes());
-    let (heap, prober) = local?;
+    let (_ports, heap, prober) = local?;
     let cards: Vec<_> =
         cards?.chunks_exact(size_of::<Card>()).flat_map(Card::read_from_bytes).collect();
     check_agreement(&cards)?;
