@@ -41,6 +41,12 @@ pub enum Error {
     #[error("queue {queue} has stopped after an error or a flush; call `recover` to use it again")]
     QueueStopped { queue: Id },
 
+    #[error("the device has suspended queue {queue}; poll for its flushed requests, and `recover`")]
+    Suspended { queue: Id },
+
+    #[error("the device has failed: {problem}; see the kernel's log, and open the device again")]
+    DeviceFailed { problem: &'static str },
+
     #[error(
         "the {ring} has {free} of {depth} entries left but this queue needs {needed}; make the group deeper or the queue shallower"
     )]

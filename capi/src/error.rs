@@ -158,11 +158,13 @@ fn driver_code(error: &udma::Error) -> udma_result {
         Error::Request(error) => request_code(error),
         Error::OutOfRange { .. } => UDMA_ERR_RANGE,
         Error::Attached { .. } | Error::NoRegisteredMemory { .. } => UDMA_ERR_UNSUPPORTED,
-        Error::QueueStopped { .. } => UDMA_ERR_STOPPED,
+        Error::QueueStopped { .. } | Error::Suspended { .. } => UDMA_ERR_STOPPED,
         Error::Failed { status, .. } => status_code(*status),
         Error::TimedOut { .. } => UDMA_ERR_TIMEOUT,
         Error::Unreachable { .. } => UDMA_ERR_PEER,
-        Error::BadDevice { .. } | Error::StrayCompletion { .. } => UDMA_ERR_DEVICE,
+        Error::BadDevice { .. } | Error::DeviceFailed { .. } | Error::StrayCompletion { .. } => {
+            UDMA_ERR_DEVICE
+        }
         Error::System { cause, .. } if cause.kind() == std::io::ErrorKind::OutOfMemory => {
             UDMA_ERR_NO_MEMORY
         }

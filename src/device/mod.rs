@@ -2,12 +2,14 @@
 
 pub mod soc;
 pub mod soft;
+pub mod uburma;
 
 use std::fmt;
 use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use self::uburma::Uburma;
 use crate::error::{Rejected, Result};
 use crate::memory::{Access, Buffer, Peer, QueueAddress, Segment};
 use crate::provider::{DeviceInfo, Provider};
@@ -25,20 +27,32 @@ pub struct Device {
 }
 
 impl Device {
-    /// Opens the device that `UDMA_DEVICE` names, or `soft` if it is unset or empty.
+    /// Opens the device that `UDMA_DEVICE` names. If that is unset or empty, it opens the first
+    /// hardware device that can be used, or else `soft`.
     pub fn open_default() -> Result<Self> {
-        let name = std::env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty());
-        Self::open(&name.as_deref().map_or("soft".into(), |name| name.to_string_lossy()))
+        match std::env::var_os(DEVICE_VARIABLE).filter(|name| !name.is_empty()) {
+            Some(name) => Self::open(&name.to_string_lossy()),
+            None => {
+                Uburma::open_any().map(Self::with_provider).map_or_else(|| Self::open("soft"), Ok)
+            }
+        }
     }
 
-    /// Opens a device by name: `soft`, `soft:async` or `soft:strict`, with any options after commas.
+    /// Opens a device by name, with any options after commas: `soft`, `soft:async`, `soft:strict`,
+    /// or [hardware](uburma) such as `udma0`.
     pub fn open(name: &str) -> Result<Self> {
-        Self::soft(name.parse()?)
+        match is_soft(name) {
+            true => Self::soft(name.parse()?),
+            false => Uburma::open(name).map(Self::with_provider),
+        }
     }
 
     /// Checks a name, and returns one that opens the same device in each of several processes: a
     /// `soft:strict` with no seed is given one, which is printed.
     pub fn resolve(name: &str) -> Result<String> {
+        if !is_soft(name) {
+            return Uburma::check_name(name).map(|()| name.into());
+        }
         let mut config: soft::Config = name.parse()?;
         Ok(config.draw_seed()?.map_or_else(|| name.into(), |seed| format!("{name},seed={seed}")))
     }
@@ -160,6 +174,10 @@ impl Device {
     pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>> {
         Buffer::allocate(&self.provider, count, len)
     }
+}
+
+fn is_soft(name: &str) -> bool {
+    name.split([',', ':']).next().is_some_and(|first| first.trim().eq_ignore_ascii_case("soft"))
 }
 
 impl fmt::Debug for Device {

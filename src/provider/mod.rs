@@ -193,7 +193,7 @@ pub trait Group: Send {
     fn event_fd(&self) -> Option<BorrowedFd<'_>>;
 
     /// Acknowledges waiting events without blocking. Returns whether the send CQ and the receive
-    /// CQ had raised any.
+    /// CQ had raised any. It fails once the device has said that a CQ, or all of it, is broken.
     fn take_events(&mut self) -> Result<[bool; 2]>;
 }
 
@@ -254,6 +254,12 @@ pub trait Jetty: Send {
 
     /// Makes a flushed queue pair ready again, with its send and receive counters at 0.
     fn restart(&mut self) -> Result<()>;
+
+    /// Whether the device has said that it has given up on this queue, in an event that
+    /// [`Group::take_events`] has taken since the last restart. No CQE need show that.
+    fn is_suspended(&self) -> bool {
+        false
+    }
 
     /// From now on another driver rings its send doorbell, and runs no hook. Hardware does not care.
     fn surrender(&mut self) -> Result<()> {

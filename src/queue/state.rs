@@ -30,6 +30,15 @@ impl Queue {
         }
     }
 
+    /// Stops a queue that the device has suspended without a CQE, and tells the waiter.
+    pub(super) fn heed_suspension(&mut self) -> Result<()> {
+        if self.send.state != State::Ready || !self.jetty.is_suspended() {
+            return Ok(());
+        }
+        self.stop()?;
+        Err(Error::Suspended { queue: self.send.id })
+    }
+
     /// The device suspends a queue after some failures, and the requests behind would never end.
     #[cold]
     pub(super) fn after_failure(&mut self, status: Status) -> Result<()> {

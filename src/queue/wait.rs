@@ -6,6 +6,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 
+use super::group::Queue;
 use super::patience::Drowsy;
 use super::{Completion, Message, Patience, QueueGroup};
 use crate::error::{Doing, Result};
@@ -118,6 +119,10 @@ impl QueueGroup {
                 ring.arm(solicited_only);
                 empty &= !ring.look();
             }
+        }
+        // A CQE would tell more than an event does, so it goes first.
+        if empty {
+            self.queues.iter_mut().try_for_each(Queue::heed_suspension)?;
         }
         Ok(empty)
     }

@@ -1,6 +1,7 @@
 //! The `udma` command.
 
 mod codec;
+mod devices;
 mod perf;
 mod run;
 mod selftest;
@@ -17,6 +18,7 @@ enum Command {
     Encode(codec::encode::Args),
     /// Explain WQEs or CQEs that are given in hex
     Decode(codec::decode::Args),
+    Devices(devices::Args),
     Perf(perf::Args),
     Run(run::Args),
     Selftest(selftest::Args),
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Encode(args) => codec::encode::run(args),
         Command::Decode(args) => codec::decode::run(args),
+        Command::Devices(args) => devices::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Run(args) => run::run(args),
         Command::Selftest(args) => selftest::run(args),

@@ -14,7 +14,7 @@ const MAX_TIME: Duration = Duration::from_secs(3600);
 /// Measure latency, rate and bandwidth between two processes
 #[derive(clap::Args)]
 pub struct Args {
-    /// The device to open [default: `UDMA_DEVICE`, or soft]
+    /// The device to open [default: `UDMA_DEVICE`, or hardware, or soft]
     #[arg(long, value_name = "NAME")]
     pub(super) device: Option<String>,
 
