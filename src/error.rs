@@ -8,7 +8,7 @@ use thiserror::Error;
 
 use crate::cq::Status;
 use crate::hint::rare;
-use crate::sqe::{Eid, Id, Opcode, RequestError};
+use crate::sqe::{Counter, Eid, Id, Opcode, RequestError, Summary};
 
 /// The result of a driver call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -68,11 +68,11 @@ pub enum Error {
     )]
     NoRegisteredMemory { queue: Id },
 
-    #[error("{opcode} failed with {status}")]
-    Failed { opcode: Opcode, status: Status },
+    #[error("{opcode} failed with {status}{}", aside("it was", incident.as_deref()))]
+    Failed { opcode: Opcode, status: Status, incident: Option<Box<Incident>> },
 
-    #[error("gave up waiting for {what} after {after:?}; check the peer, or allow more time")]
-    TimedOut { what: &'static str, after: Duration },
+    #[error("gave up waiting for {what} after {after:?}; check the peer, or allow more time{}", aside("the oldest unfinished request is", oldest.as_deref()))]
+    TimedOut { what: &'static str, after: Duration, oldest: Option<Box<Incident>> },
 
     /// The CQE has been consumed, and polling can go on.
     #[error(
@@ -95,6 +95,32 @@ pub enum Error {
     System { action: &'static str, cause: io::Error },
 }
 
+/// A request that has failed or not ended, as read back from its ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Incident {
+    /// The local queue.
+    pub queue: Id,
+    /// The index of its first block, which is as far as the queue had come.
+    pub index: Counter,
+    /// The queue's producer index at the time.
+    pub pi: Counter,
+    /// What it asked, and of which peer.
+    pub request: Summary,
+}
+
+impl fmt::Display for Incident {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { queue, index, pi, request } = self;
+        write!(f, "a {request}, at block {index} of queue {queue} (pi {pi})")
+    }
+}
+
+/// The end of a message that names a request, if one is known.
+pub(crate) fn aside(lead: &str, incident: Option<&Incident>) -> String {
+    incident.map_or_else(String::new, |incident| format!("; {lead} {incident}"))
+}
+
 fn cure(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(nix::libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
@@ -104,6 +130,11 @@ fn cure(cause: &io::Error) -> &'static str {
 }
 
 impl Error {
+    /// A time-out with no request to blame.
+    pub(crate) fn timed_out(what: &'static str, after: Duration) -> Self {
+        Self::TimedOut { what, after, oldest: None }
+    }
+
     /// Checks a setting against its bounds.
     pub(crate) fn check_setting(what: &'static str, value: u64, min: u64, max: u64) -> Result<()> {
         match (min..=max).contains(&value) {

@@ -14,6 +14,8 @@ pub mod doorbell;
 mod error;
 mod hint;
 pub mod job;
+#[cfg(feature = "log")]
+mod log;
 mod mapping;
 pub mod memory;
 pub mod provider;
@@ -26,7 +28,9 @@ pub mod sync;
 
 pub use cq::Status;
 pub use device::Device;
-pub use error::{Error, Rejected, Result};
+pub use error::{Error, Incident, Rejected, Result};
+#[cfg(feature = "log")]
+pub use log::log_from_env;
 pub use memory::{
     Access, Buffer, Peer, Protection, QueueAddress, RemoteSegment, Rights, Segment,
     SegmentDescriptor, SharedBytes,

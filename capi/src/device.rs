@@ -111,6 +111,7 @@ pub unsafe extern "C" fn udma_device_open(
     answer(out, || {
         // SAFETY: the header's contract.
         let name = unsafe { string("name", name) }?;
+        udma::log_from_env();
         udma_device::new(Device::open(&name.to_string_lossy())?)
     })
 }
@@ -120,7 +121,10 @@ pub unsafe extern "C" fn udma_device_open(
 pub extern "C" fn udma_device_open_default(
     out: Option<&mut MaybeUninit<Box<udma_device>>>,
 ) -> udma_result {
-    answer(out, || udma_device::new(Device::open_default()?))
+    answer(out, || {
+        udma::log_from_env();
+        udma_device::new(Device::open_default()?)
+    })
 }
 
 /// Opens the same device through its port `eid`, from which queues made from the result send.

@@ -37,6 +37,7 @@ fn start(call: Call, thread_level: c_int) -> Result<Runtime, Box<dyn Error>> {
     if ending::pe().is_some() {
         return Err("a process can be a PE only once; finalize after the last call".into());
     }
+    udma::log_from_env();
     let (job, heap_len, device) = (ending::join()?, settings::heap_len()?, Device::open_default()?);
     if job.rank() == 0 {
         settings::announce(heap_len, &device.info().name);

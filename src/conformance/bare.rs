@@ -194,7 +194,7 @@ impl Bare {
         (0..blocks).try_for_each(|_| match self.run(Request::nop(), Flaw::None, timeout)? {
             Some(Status::Success) => Ok(()),
             Some(status) => Err(Stop::Failed(format!("a nop ended with {status}"))),
-            None => Err(Error::TimedOut { what: "a nop", after: timeout }.into()),
+            None => Err(Error::timed_out("a nop", timeout).into()),
         })
     }
 }

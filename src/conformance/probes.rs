@@ -59,7 +59,7 @@ fn entry_idx(rig: &mut Rig<'_>) -> Step<String> {
     let (target, addr, first) = (rig.remote.target(), rig.remote.addr(), bare.pi());
     let notify = Signal { key: target.key(), addr: addr + 8, value: 1 };
     bare.post(request(Op::WriteNotify { addr, notify }, target), Flaw::None)?;
-    let timed_out = Error::TimedOut { what: "a CQE", after: timeout };
+    let timed_out = Error::timed_out("a CQE", timeout);
     let head = bare.answer(timeout).ok_or(timed_out)?.head;
     has_status("the WQE", Status::from_codes(head.status(), head.substatus()), Status::Success)?;
     let index = head.entry_idx();

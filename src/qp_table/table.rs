@@ -124,6 +124,10 @@ impl<R: Routing, S: Default> QpTable<R, S> {
             .try_for_each(|pe| self.routes(pe).try_for_each(|route| self.place(route).map(drop)))
     }
 
+    pub(crate) fn made(&self) -> &[Link<S>] {
+        &self.links
+    }
+
     /// The links made so far, in the order in which they were made.
     #[inline(always)]
     pub fn links(&mut self) -> &mut [Link<S>] {

@@ -169,15 +169,20 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         done: impl Fn(&SendQueue) -> bool,
     ) -> Result<()> {
         let (index, timeout) = (self.index, self.queue().config.timeout);
-        self.group.borrow_mut().wait_for(Patience::new(what, timeout), Wake::Completion, |group| {
-            while !done(&group.queues[index].send) {
-                if !group.send_cq.look() {
-                    return Ok(None);
+        let settled = self.group.borrow_mut().wait_for(
+            Patience::new(what, timeout),
+            Wake::Completion,
+            |group| {
+                while !done(&group.queues[index].send) {
+                    if !group.send_cq.look() {
+                        return Ok(None);
+                    }
+                    group.absorb()?;
                 }
-                group.absorb()?;
-            }
-            Ok(Some(()))
-        })
+                Ok(Some(()))
+            },
+        );
+        settled.map_err(|error| self.group.borrow().blame(error, Some(index)))
     }
 
     #[inline(always)]
@@ -240,6 +245,9 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline(always)]
     pub(super) fn finish(&mut self, end: Counter) -> Result<()> {
         self.settle("a request to complete", |send| !end.is_after(send.ci))?;
-        self.queue().send.failure.map_or(Ok(()), |(opcode, status)| succeeded(opcode, status))
+        self.queue()
+            .send
+            .failure
+            .map_or(Ok(()), |(opcode, status, incident)| succeeded(opcode, status, incident))
     }
 }

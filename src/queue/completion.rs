@@ -1,7 +1,7 @@
 //! What polling yields.
 
 use crate::cq::{Arrival, Status};
-use crate::error::{Error, Result};
+use crate::error::{Error, Incident, Result};
 use crate::memory::Buffer;
 use crate::sqe::{Eid, Id, Opcode};
 
@@ -17,6 +17,8 @@ pub struct Completion {
     pub opcode: Opcode,
     /// How it ended.
     pub status: Status,
+    /// If it failed: its peer, its place in the ring, and what it asked.
+    pub incident: Option<Incident>,
     /// The buffer that it held, if any.
     pub buffer: Option<Buffer>,
 }
@@ -25,7 +27,7 @@ impl Completion {
     /// The completion if the request succeeded, or else [`Error::Failed`].
     #[inline]
     pub fn ok(self) -> Result<Self> {
-        succeeded(self.opcode, self.status).map(|()| self)
+        succeeded(self.opcode, self.status, self.incident).map(|()| self)
     }
 }
 
@@ -55,11 +57,15 @@ impl Message {
     /// The message if it arrived whole, or else [`Error::Failed`].
     #[inline]
     pub fn ok(self) -> Result<Self> {
-        succeeded(self.arrival.opcode(), self.status).map(|()| self)
+        succeeded(self.arrival.opcode(), self.status, None).map(|()| self)
     }
 }
 
 #[inline(always)]
-pub(super) fn succeeded(opcode: Opcode, status: Status) -> Result<()> {
-    if status.is_success() { Ok(()) } else { Err(Error::Failed { opcode, status }) }
+pub(super) fn succeeded(opcode: Opcode, status: Status, incident: Option<Incident>) -> Result<()> {
+    if status.is_success() {
+        Ok(())
+    } else {
+        Err(Error::Failed { opcode, status, incident: incident.map(Box::new) })
+    }
 }

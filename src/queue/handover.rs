@@ -149,7 +149,7 @@ impl QueuePair {
         let (queue, cq) = (&mut self.group.queues[self.index], self.group.send_cq.depth());
         queue.send.fit_within(cq);
         queue.foreign.iter_mut().for_each(|foreign| foreign.inherited = None);
-        Ok(queue.send.failure.take().map(|(_, status)| status))
+        Ok(queue.send.failure.take().map(|(_, status, _)| status))
     }
 
     fn await_inherited(&mut self, inherited: Progress) -> Result<()> {

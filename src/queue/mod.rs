@@ -18,6 +18,7 @@ mod completion;
 mod config;
 mod group;
 pub(crate) mod handover;
+mod inspect;
 mod pair;
 mod patience;
 mod pieces;

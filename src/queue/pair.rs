@@ -10,7 +10,7 @@ use super::group::Queue;
 use super::send::{Audience, SendQueue};
 use super::{Batch, Completion, Message, QueueGroup, State, Wake, Work};
 use crate::cq::{CompletionRing, Status};
-use crate::error::{Error, Rejected, Result};
+use crate::error::{Error, Incident, Rejected, Result};
 use crate::memory::Buffer;
 use crate::provider::QueueAddress;
 use crate::sqe::{Limits, Opcode, Request, Sge};
@@ -143,18 +143,9 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         self.queue().send.ci == self.queue().send.pi() && !self.has_absorbed()
     }
 
-    /// The opcode of the oldest request that has not ended.
-    #[cold]
-    pub(crate) fn oldest(&mut self) -> Option<Opcode> {
-        let send = &mut self.queue_mut().send;
-        let mut labels =
-            (0..send.pi() - send.ci).map(|block| send.ring.note(send.ci + block).label);
-        labels.find(|label| label.audience != Audience::Nobody).map(|label| label.opcode)
-    }
-
     /// Takes the first failure among the driver's own requests, which yield no completions.
     #[cold]
-    pub(crate) fn take_own_failure(&mut self) -> Option<(Opcode, Status)> {
+    pub(crate) fn take_own_failure(&mut self) -> Option<(Opcode, Status, Option<Incident>)> {
         self.queue_mut().send.failure.take()
     }
 

@@ -12,18 +12,24 @@ const YIELDING: Duration = Duration::from_micros(200);
 /// The longest sleep where nothing can wake the waiter.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 
+/// A wait that lasts this long may be a hang.
+const LONG: Duration = Duration::from_secs(5);
+
 pub(crate) struct Patience {
     what: &'static str,
     timeout: Duration,
     spins: u32,
     since: Option<Instant>,
+    is_long: bool,
 }
 
 /// A wait that has gone on long enough to sleep.
 #[derive(Clone, Copy)]
 pub(crate) struct Drowsy {
     pub(crate) waited: Duration,
-    /// The time until the deadline.
+    /// Set once in a wait, when it has lasted so long that the state is worth logging.
+    pub(crate) is_newly_long: bool,
+    /// The longest that the waiter may sleep.
     pub(crate) left: Duration,
 }
 
@@ -42,7 +48,7 @@ impl Patience {
     /// `what` is for the error.
     #[inline(always)]
     pub(crate) fn new(what: &'static str, timeout: Duration) -> Self {
-        Self { what, timeout, spins: SPINS, since: None }
+        Self { what, timeout, spins: SPINS, since: None, is_long: false }
     }
 
     /// For a waiter whose peer may need this very core.
@@ -66,12 +72,14 @@ impl Patience {
     fn pause_longer(&mut self) -> Result<Option<Drowsy>> {
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
         if waited >= self.timeout {
-            return Err(Error::TimedOut { what: self.what, after: self.timeout });
+            return Err(Error::timed_out(self.what, self.timeout));
         }
         if waited < YIELDING {
             thread::yield_now();
             return Ok(None);
         }
-        Ok(Some(Drowsy { waited, left: self.timeout.saturating_sub(waited) }))
+        let is_newly_long = waited >= LONG && !std::mem::replace(&mut self.is_long, true);
+        let next = if self.is_long { self.timeout } else { self.timeout.min(LONG) };
+        Ok(Some(Drowsy { waited, is_newly_long, left: next.saturating_sub(waited) }))
     }
 }

@@ -157,6 +157,7 @@ impl QueueGroup {
         if let Some(queue) = self.queues.get(self.current)
             && self.completions.is_empty()
             && !queue.has_namesake
+            && queue.send.traced.is_none()
         {
             self.running = self.current;
             self.send_cq.expect(queue.send.id);
@@ -175,6 +176,7 @@ impl QueueGroup {
     #[inline(always)]
     pub(super) fn next_message(&mut self) -> Result<Option<Message>> {
         let Some(cqe) = self.receive_cq.pop() else { return Ok(None) };
+        tracing::trace!(queue = %cqe.local_id(), slot = { cqe.head }.entry_idx(), status = cqe.status().name(), len = { cqe.byte_count }, "receive CQE");
         let queue = self.find(cqe.local_id()).and_then(|index| self.queues[index].receive.as_mut());
         let mut message = queue.and_then(|queue| queue.settle(&cqe)).ok_or_else(|| stray(&cqe))?;
         if let (Arrival::SendInv(key), Status::Success) = (message.arrival, message.status)
@@ -193,6 +195,7 @@ impl QueueGroup {
         let index =
             self.find(cqe.local_id()).filter(|_| !head.receive()).ok_or_else(|| stray(&cqe))?;
         let status = cqe.status();
+        tracing::trace!(queue = %cqe.local_id(), entry_idx = head.entry_idx(), status = status.name(), flush_done = head.flush_done(), "CQE");
         if head.flush_done() {
             return if matches!(status, Status::Invalid { .. }) {
                 Err(stray(&cqe))

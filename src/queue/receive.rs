@@ -70,6 +70,10 @@ impl ReceiveQueue {
         self.indices.depth().get()
     }
 
+    pub(super) fn posted(&self) -> usize {
+        self.depth() as usize - self.free.len()
+    }
+
     /// Posts a receive. `buffer` is taken only if that succeeds.
     ///
     /// # Safety

@@ -9,7 +9,7 @@ use super::Completion;
 use super::stage::Cursor;
 use crate::cq::Status;
 use crate::doorbell::{DirectWindow, SendDoorbell};
-use crate::error::Result;
+use crate::error::{Incident, Result};
 use crate::mapping::Ring;
 use crate::memory::Buffer;
 use crate::provider::SendParts;
@@ -95,7 +95,7 @@ impl Note {
         status: Status,
     ) -> Completion {
         let buffer = if BUFFER { self.buffer.take() } else { None };
-        Completion { id: self.id, queue, opcode: self.label.opcode, status, buffer }
+        Completion { id: self.id, queue, opcode: self.label.opcode, status, incident: None, buffer }
     }
 
     /// Makes this the note of a block near `at` that ends no WQE.
@@ -131,7 +131,13 @@ pub(super) struct SendQueue {
     /// Whether WQEs are written that the doorbell has not been rung for.
     pub(super) is_held: bool,
     /// The first failure among the driver's own requests.
-    pub(super) failure: Option<(Opcode, Status)>,
+    pub(super) failure: Option<(Opcode, Status, Option<Incident>)>,
+    /// The requests that have failed or been flushed.
+    pub(super) failures: u64,
+    /// If its WQEs and CQEs are traced: the index of the next WQE to log.
+    pub(super) traced: Option<Counter>,
+    /// Whether it is traced or has a direct window, so that a plain doorbell tests only this.
+    is_special: bool,
     doorbell: SendDoorbell,
     direct: Option<DirectWindow>,
 }
@@ -139,6 +145,7 @@ pub(super) struct SendQueue {
 impl SendQueue {
     pub(super) fn new(id: Id, parts: SendParts, depth: Depth, limits: Limits) -> Result<Self> {
         let SendParts { ring, first, doorbell, direct } = parts;
+        let traced = tracing::enabled!(tracing::Level::TRACE).then_some(first);
         let mut ring = Ring::<_, Note>::new(ring, depth)?;
         ring.notes().iter_mut().for_each(|note| note.blank(first));
         Ok(Self {
@@ -151,6 +158,9 @@ impl SendQueue {
             state: State::Ready,
             is_held: false,
             failure: None,
+            failures: 0,
+            traced,
+            is_special: traced.is_some() || direct.is_some(),
             doorbell,
             direct,
         })
@@ -177,6 +187,15 @@ impl SendQueue {
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         self.is_held = false;
+        if self.is_special { self.ring_specially() } else { self.doorbell.ring(self.pi()) }
+    }
+
+    #[inline(never)]
+    fn ring_specially(&mut self) {
+        if let Some(start) = self.traced {
+            self.trace_from(start);
+            self.traced = Some(self.pi());
+        }
         if self.direct.is_some() && self.pi() - self.ci == 1 {
             self.push_direct();
         } else {
@@ -253,16 +272,25 @@ impl SendQueue {
     #[inline(always)]
     fn retire(&mut self, block: Counter, status: Status, out: &mut VecDeque<Completion>) {
         self.ci = block + 1;
+        let has_failed =
+            !status.is_success() && self.ring.note(block).label.audience != Audience::Nobody;
+        let incident = if has_failed { self.note_failure(block, status) } else { None };
         let note = self.ring.note(block);
         let Label { opcode, audience } = note.label;
         let newsworthy = !status.is_success() || note.buffer.is_some();
         if matches!(audience, Audience::Caller | Audience::Lender)
             || (audience == Audience::Unsignalled && newsworthy)
         {
-            out.push_back(note.completion::<true>(self.id, status));
+            out.push_back(Completion { incident, ..note.completion::<true>(self.id, status) });
         } else if audience == Audience::Driver && newsworthy {
-            self.failure.get_or_insert((opcode, status));
+            self.failure.get_or_insert((opcode, status, incident));
         }
+    }
+
+    #[cold]
+    fn note_failure(&mut self, last: Counter, status: Status) -> Option<Incident> {
+        self.failures += 1;
+        self.incident(last).inspect(|request| tracing::debug!(%status, %request, "request failed"))
     }
 
     /// Refuses further posts.
@@ -274,6 +302,6 @@ impl SendQueue {
     pub(super) fn restart(&mut self) {
         self.ring.notes().iter_mut().for_each(|note| note.clear(Counter(0)));
         (self.ci, self.cursor) = (Counter(0), Cursor::at(Counter(0)));
-        self.state = State::Ready;
+        (self.state, self.traced) = (State::Ready, self.traced.and(Some(Counter(0))));
     }
 }

@@ -42,7 +42,6 @@ impl Queue {
     /// The device suspends a queue after some failures, and the requests behind would never end.
     #[cold]
     pub(super) fn after_failure(&mut self, status: Status) -> Result<()> {
-        tracing::debug!(queue = %self.send.id, %status, "request failed");
         let suspended = self.config.stop_on_error || status == Status::AckTimeout;
         if suspended { self.stop() } else { Ok(()) }
     }

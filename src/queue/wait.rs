@@ -43,6 +43,7 @@ impl QueueGroup {
             }
             Ok(found)
         })
+        .map_err(|error| self.blame(error, None))
     }
 
     /// Waits for the next message: spinning at first, then asleep.
@@ -69,6 +70,12 @@ impl QueueGroup {
 
     #[cold]
     fn sleep(&mut self, wake: Wake, drowsy: Drowsy) -> Result<()> {
+        if drowsy.is_newly_long
+            && self.queues.iter().any(|queue| queue.send.oldest().is_some())
+            && wake == Wake::Completion
+        {
+            tracing::warn!("no completion for {:.0?}:\n{}", drowsy.waited, self.dump());
+        }
         if !self.arm_rings(wake)? {
             return Ok(());
         }

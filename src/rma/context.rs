@@ -9,7 +9,9 @@ use super::sym::Span;
 use super::{Error, Heap, Result};
 use crate::Device;
 use crate::hint::rare;
-use crate::qp_table::{DefaultRouting, Directory, Exported, QpTable, Route, Routing, TableConfig};
+use crate::qp_table::{
+    DefaultRouting, Directory, Exported, Link, QpTable, Route, Routing, TableConfig,
+};
 use crate::queue::QueueConfig;
 use crate::sqe::{Flags, MAX_BLOCKS};
 
@@ -113,6 +115,28 @@ impl<R: Routing> Context<R> {
     /// Sets how long a wait for other ranks may last. With `None` it lasts while they do.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.timeout = timeout;
+    }
+
+    /// The state of each of this context's queues as text, by route; see
+    /// [`QueueGroup::dump`](crate::QueueGroup::dump).
+    pub fn dump(&self) -> String {
+        let (info, links) = (self.device().info(), self.table.made());
+        let head = format!(
+            "rank {} of {} on {}, {} queues\n",
+            self.me,
+            self.size(),
+            info.name,
+            links.len()
+        );
+        links.iter().fold(head, |text, Link { route, state, pair, .. }| {
+            let mode = match state.mode {
+                Mode::Idle => "quiet".into(),
+                Mode::Streaming => "active".into(),
+                Mode::Fenced(_) | Mode::Behind(_) => "behind a fence".into(),
+                Mode::Failed(failure) => failure.to_string(),
+            };
+            text + &format!("{route}: {mode}\n{}", pair.dump())
+        })
     }
 
     /// Cuts or mends the link between two ranks of a software device. Any rank may call this.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use thiserror::Error;
 
 use crate::cq::Status;
+use crate::error::{Incident, aside};
 use crate::job::JobError;
 use crate::qp_table::{Route, TableError};
 use crate::sqe::{Opcode, RequestError};
@@ -23,11 +24,14 @@ pub struct Failure {
     pub opcode: Opcode,
     /// Why.
     pub status: Status,
+    /// Its place in the ring, and what it asked.
+    pub incident: Option<Incident>,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} to {} failed with {}", self.opcode, self.route, self.status)
+        let Self { route, opcode, status, incident } = self;
+        write!(f, "{opcode} to {route} failed with {status}{}", aside("it was", incident.as_ref()))
     }
 }
 
@@ -43,9 +47,9 @@ pub enum Error {
 
     /// A blocking call has given the operation up. After any other call it is still in flight.
     #[error(
-        "{opcode} to {route} has not ended after {after:?}; check that PE and its link, or raise `device_timeout`"
+        "{opcode} to {route} has not ended after {after:?}; check that PE and its link, or raise `device_timeout`; it is {oldest}"
     )]
-    Stalled { route: Route, opcode: Opcode, after: Duration },
+    Stalled { route: Route, opcode: Opcode, after: Duration, oldest: Box<Incident> },
 
     #[error(
         "{len} elements at index {start} lie outside an array of {size}; shorten or move the range"

@@ -209,9 +209,9 @@ impl Open<'_> {
     pub(super) fn reap(&mut self) -> Result<()> {
         self.settle_all()?;
         if self.link.pair.state() != State::Ready
-            && let Some((opcode, status)) = self.link.pair.take_own_failure()
+            && let Some((opcode, status, incident)) = self.link.pair.take_own_failure()
         {
-            self.fail(Failure { route: self.link.route, opcode, status });
+            self.fail(Failure { route: self.link.route, opcode, status, incident });
         }
         Ok(())
     }
@@ -224,10 +224,10 @@ impl Open<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn settle(&mut self, &Completion { id, opcode, status, .. }: &Completion) {
+    pub(super) fn settle(&mut self, &Completion { id, opcode, status, incident, .. }: &Completion) {
         let lane = &mut self.link.state;
         if !status.is_success() {
-            self.fail(Failure { route: self.link.route, opcode, status });
+            self.fail(Failure { route: self.link.route, opcode, status, incident });
         } else if lane.mode == Mode::Behind((id >> 32) as u32) {
             lane.mode = Mode::Streaming;
         }
@@ -326,19 +326,16 @@ impl Open<'_> {
     /// Gives an error of the queue pair its route and its operation.
     #[cold]
     pub(super) fn explain(&mut self, error: crate::Error) -> Error {
-        let Link { pair, route, .. } = &mut *self.link;
+        let route = self.link.route;
         match error {
-            crate::Error::Failed { opcode, status } => {
-                Error::Failed(Failure { route: *route, opcode, status })
-            }
-            crate::Error::TimedOut { after, .. } => {
-                // A blocking call that gives up has its own request flushed.
-                let opcode = pair.oldest().or_else(|| Some(pair.take_own_failure()?.0));
-                opcode.map_or(error.into(), |opcode| Error::Stalled {
-                    route: *route,
-                    opcode,
-                    after,
-                })
+            crate::Error::Failed { opcode, status, incident } => Error::Failed(Failure {
+                route,
+                opcode,
+                status,
+                incident: incident.map(|incident| *incident),
+            }),
+            crate::Error::TimedOut { after, oldest: Some(oldest), .. } => {
+                Error::Stalled { route, opcode: oldest.request.opcode, after, oldest }
             }
             other => other.into(),
         }

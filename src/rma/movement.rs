@@ -79,6 +79,7 @@ impl<R: Routing> Context<R> {
                 check_aligned("reduce address", to.addr(), how.element.bytes() as u64)?;
                 reduce(to, from, how).map_err(|status| crate::Error::Failed {
                     opcode: sqe::Opcode::Write,
+                    incident: None,
                     status,
                 })?;
             }

@@ -178,8 +178,12 @@ impl Open<'_> {
                 is_done = false;
             }
         }
-        let flushed =
-            Failure { route: self.link.route, opcode: Opcode::Cas, status: Status::Flushed };
+        let flushed = Failure {
+            route: self.link.route,
+            opcode: Opcode::Cas,
+            status: Status::Flushed,
+            incident: None,
+        };
         let cause =
             if let Mode::Failed(failure) = self.link.state.mode { failure } else { flushed };
         let entry = self.books.ledger.entry(ticket);

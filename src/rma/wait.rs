@@ -184,6 +184,9 @@ impl<R: Routing> Context<R> {
             }
             self.progress()?;
             let Some(drowsy) = patience.pause()? else { continue };
+            if drowsy.is_newly_long {
+                tracing::warn!("waited {:.0?} for another rank:\n{}", drowsy.waited, self.dump());
+            }
             if drowsy.waited >= next_probe {
                 next_probe = drowsy.waited + PROBE_INTERVAL;
                 if let Err(error) = self.check_hope(awaited) {

@@ -27,6 +27,7 @@ mod opcode;
 mod position;
 mod reduce;
 mod request;
+mod summary;
 mod target;
 
 pub use check::Limits;
@@ -41,4 +42,5 @@ pub use opcode::Opcode;
 pub use position::{Counter, Depth, Position};
 pub use reduce::{Element, Operator, Reduce};
 pub use request::{Flags, Op, Order, Payload, Request, Signal};
+pub use summary::Summary;
 pub use target::{JettyType, Target};

@@ -87,6 +87,7 @@ pub extern "C" fn udma_rma_from_env(
 ) -> udma_result {
     answer(out, || {
         given!(config);
+        udma::log_from_env();
         Ok(Box::new(udma_rma::First(Rma::from_env(&config.parse()?)?)))
     })
 }

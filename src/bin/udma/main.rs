@@ -25,6 +25,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    udma::log_from_env();
     let outcome = match Command::parse() {
         Command::Encode(args) => codec::encode::run(args),
         Command::Decode(args) => codec::decode::run(args),

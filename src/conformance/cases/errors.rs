@@ -171,7 +171,7 @@ fn no_receive(rig: &mut Rig<'_>) -> Step {
 fn flawed(rig: &Rig<'_>, request: Request<'_>, flaw: Flaw) -> Step<Status> {
     let after = rig.config.timeout;
     let status = Bare::new(rig.device)?.run(request, flaw, after)?;
-    Ok(status.ok_or(Error::TimedOut { what: "a CQE", after })?)
+    Ok(status.ok_or(Error::timed_out("a CQE", after))?)
 }
 
 fn unregistered(rig: &mut Rig<'_>) -> Step {
