@@ -20,10 +20,12 @@ pub fn log_from_env() {
             return;
         }
         // Any bare word would parse, as the name of a target.
-        let is_ours = |targets: &Targets| targets.iter().all(|(target, _)| target.starts_with("udma"));
+        let is_ours =
+            |targets: &Targets| targets.iter().all(|(target, _)| target.starts_with("udma"));
         let targets = setting.parse().ok().filter(is_ours).unwrap_or_else(|| {
             let cure = "use off, error, warn, info, debug or trace";
-            let _closed = writeln!(io::stderr(), "udma: UDMA_LOG={setting:?} is not a level; {cure}");
+            let _closed =
+                writeln!(io::stderr(), "udma: UDMA_LOG={setting:?} is not a level; {cure}");
             Targets::new().with_default(LevelFilter::WARN)
         });
         let printer =

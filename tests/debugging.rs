@@ -46,7 +46,10 @@ fn logged(work: impl FnOnce()) -> String {
     let log = Log::default();
     let writer = log.clone();
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    tracing::subscriber::with_default(subscriber.with_writer(move || writer.clone()).finish(), work);
+    tracing::subscriber::with_default(
+        subscriber.with_writer(move || writer.clone()).finish(),
+        work,
+    );
     String::from_utf8(log.0.lock().unwrap().clone()).unwrap()
 }
 
@@ -64,7 +67,10 @@ fn a_failure_names_its_queue_peer_path_indices_and_request() {
     let place = format!("at {:#x} in segment {}", segment.addr() + 64, segment.descriptor().id);
     let route = format!("of {} over path {}", device.info().eid, remote.target().tpn());
     let queue = format!("at block 1 of queue {}", pair.address().id);
-    assert_has(&failed.ok().unwrap_err().to_string(), &["write of 100 bytes", &place, &route, &queue]);
+    assert_has(
+        &failed.ok().unwrap_err().to_string(),
+        &["write of 100 bytes", &place, &route, &queue],
+    );
     let blocking = pair.fetch_add(remote.at(8), 1_u64).unwrap_err().to_string();
     assert_has(&blocking, &["faa of 8 bytes", "at block 4 "]);
 }
@@ -72,10 +78,14 @@ fn a_failure_names_its_queue_peer_path_indices_and_request() {
 #[test]
 fn a_long_wait_logs_the_state_once_and_its_time_out_names_the_oldest_request() {
     let log = logged(|| {
-        let (_device, mut pair, _segment, remote) = rig("soft:strict,seed=1,stall=600000@0", Rights::All);
+        let (_device, mut pair, _segment, remote) =
+            rig("soft:strict,seed=1,stall=600000@0", Rights::All);
         pair.post(Work::put(&[1; 24], remote.at(0))).unwrap();
         pair.post(Work::nop()).unwrap();
-        assert_has(&pair.dump(), &["Ready, ci 0, pi 3", "oldest unfinished: strong write of 24 bytes"]);
+        assert_has(
+            &pair.dump(),
+            &["Ready, ci 0, pi 3", "oldest unfinished: strong write of 24 bytes"],
+        );
         let error = pair.wait(Duration::from_millis(5500)).unwrap_err();
         assert!(matches!(error, Error::TimedOut { oldest: Some(_), .. }));
         assert_has(&error.to_string(), &["write of 24 bytes", "at block 0 ", "(pi 3)"]);

@@ -607,6 +607,13 @@ udma_result udma_device_query(const udma_device *device, udma_device_info *out);
 // Ends a device's handle.
 udma_result udma_device_close(udma_device *device);
 
+// Writes a queue's state, indices, counters and oldest unfinished request as text, as snprintf()
+// would: `out` gets the whole length, and the text is cut unless `capacity` is greater.
+udma_result udma_queue_dump(const udma_queue *queue, char *text, size_t capacity, size_t *out);
+
+// udma_queue_dump() for each queue of a context, with its route.
+udma_result udma_rma_dump(udma_rma *rma, char *text, size_t capacity, size_t *out);
+
 // Why this thread's last failed call failed, or "" if none has. The text is the thread's own, and
 // lasts until its next failure.
 const char *udma_last_error(void);

@@ -19,6 +19,7 @@ pub mod boundary;
 pub mod value;
 
 pub mod device;
+pub mod dump;
 pub mod error;
 pub mod image;
 pub mod job;

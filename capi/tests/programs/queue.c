@@ -156,6 +156,12 @@ static void filling_and_flushing(void)
     OK(udma_queue_query(queue, &info));
     CHECK(info.state == UDMA_QUEUE_STOPPED && info.free_blocks == DEPTH);
     FAILS(UDMA_ERR_STOPPED, "recover", udma_queue_post(queue, batch));
+    char text[1024];
+    size_t len;
+    OK(udma_queue_dump(queue, text, sizeof text, &len));
+    CHECK(len == strlen(text) && strstr(text, "Stopped"));
+    OK(udma_queue_dump(queue, text, 6, &len));
+    CHECK(len > 6 && strcmp(text, "queue") == 0);
     OK(udma_queue_recover(queue));
     CHECK(run(&batch[1]) == 0);
 }

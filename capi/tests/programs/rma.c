@@ -300,6 +300,10 @@ static void *count_in(void *context)
     CHECK(strcmp(udma_last_error(), "") == 0);
     OK(udma_fetch_add(context, counter, 1, 0, &old));
     FAILS(UDMA_ERR_INVALID, "first context", udma_barrier(context));
+    char text[4096];
+    size_t len;
+    OK(udma_rma_dump(context, text, sizeof text, &len));
+    CHECK(len == strlen(text) && strncmp(text, "rank ", 5) == 0);
     OK(udma_rma_finish(context));
     return NULL;
 }
