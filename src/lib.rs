@@ -12,6 +12,7 @@ pub mod cq;
 pub mod device;
 pub mod doorbell;
 mod error;
+pub mod hcomm;
 mod hint;
 pub mod job;
 #[cfg(feature = "log")]

@@ -13,6 +13,8 @@
 use strum::{Display, FromRepr, VariantArray};
 use thiserror::Error;
 
+pub use crate::memory::reduce::DataType;
+
 /// A family of chips, numbered as `HcclDevType`. It prints as the vendor's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
 #[repr(u32)]
@@ -107,45 +109,6 @@ impl DeviceType {
             Self::Ascend950 => Udma::Present,
             Self::Ascend960 => Udma::Likely,
             _ => Udma::Absent,
-        }
-    }
-}
-
-/// An element type, numbered as `HcclDataType` and `HcommDataType`, which both leave out 13. It
-/// prints as its snake-case name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-#[repr(u32)]
-#[expect(missing_docs, reason = "the names are the usual ones of the formats")]
-pub enum DataType {
-    I8 = 0,
-    I16 = 1,
-    I32 = 2,
-    F16 = 3,
-    F32 = 4,
-    I64 = 5,
-    U64 = 6,
-    U8 = 7,
-    U16 = 8,
-    U32 = 9,
-    F64 = 10,
-    Bf16 = 11,
-    I128 = 12,
-    Hif8 = 14,
-    Fp8E4m3 = 15,
-    Fp8E5m2 = 16,
-    Fp8E8m0 = 17,
-}
-
-impl DataType {
-    /// The size of one element.
-    pub const fn bytes(self) -> usize {
-        match self {
-            Self::I8 | Self::U8 | Self::Hif8 | Self::Fp8E4m3 | Self::Fp8E5m2 | Self::Fp8E8m0 => 1,
-            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-            Self::I128 => 16,
         }
     }
 }

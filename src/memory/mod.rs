@@ -1,7 +1,7 @@
 //! Memory that the device can reach: segments for peers, buffers for requests, and peers' segments.
 
 mod buffer;
-mod reduce;
+pub(crate) mod reduce;
 mod remote;
 mod segment;
 

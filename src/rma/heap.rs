@@ -16,7 +16,8 @@ use crate::memory::{Segment, SegmentDescriptor};
 /// The most symmetric segments, the heap included.
 pub(super) const MAX_SEGMENTS: usize = 64;
 
-/// The start of segment 0 is the library's: the barrier's flags, and whether the rank has left.
+/// The start of segment 0 is the library's: the barrier's flags, the locks of lowered reduces, and
+/// whether the rank has left.
 pub(super) const RESERVED: usize = 64 << 10;
 
 /// A segment that every rank has.

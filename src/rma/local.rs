@@ -37,6 +37,8 @@ impl<T: Plain> Local<T> {
     /// [`Error::Failed`](super::Error::Failed), or the context has been dropped, the memory must
     /// stay valid: even if the transfer's own call fails, or a panic unwinds. A source must be
     /// under no `&mut`, and a destination writable and under no reference at all.
+    ///
+    /// For an HCOMM stream read `join` for `quiet`, and for a channel `fence`.
     #[inline(always)]
     pub unsafe fn borrowed(values: *const [T]) -> Self {
         let bytes = std::ptr::slice_from_raw_parts_mut(
@@ -44,6 +46,32 @@ impl<T: Plain> Local<T> {
             values.len() * size_of::<T>(),
         );
         Self { place: Place::Anywhere(bytes), element: PhantomData }
+    }
+}
+
+impl<T> Local<T> {
+    #[inline(always)]
+    pub(crate) fn bytes(self) -> Local<u8> {
+        Local { place: self.place, element: PhantomData }
+    }
+}
+
+impl Local<u8> {
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        self.place.len()
+    }
+
+    /// The memory, for the CPU to read.
+    pub(crate) fn source(self, heap: &Heap) -> Result<Source<'_>> {
+        Ok(Near::Quiet(self.place, Direction::Put).resolve(heap, true)?.0.bytes())
+    }
+
+    /// The memory, for the CPU to write.
+    pub(crate) fn destination(self, heap: &Heap) -> Result<&SharedBytes> {
+        let bytes = self.source(heap)?.as_ptr();
+        // SAFETY: the memory is the heap's, or the caller of `borrowed` vouched for it.
+        Ok(unsafe { SharedBytes::from_raw(bytes.cast::<u8>().cast_mut(), bytes.len()) })
     }
 }
 
@@ -70,7 +98,7 @@ impl Place {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Direction {
+pub(crate) enum Direction {
     Put,
     Get,
 }

@@ -19,11 +19,13 @@
 
 mod allocator;
 mod amo;
+mod atlas;
 mod atomic;
 mod barrier;
 mod context;
 mod error;
 mod heap;
+mod in_order;
 mod lane;
 mod liveness;
 mod local;
@@ -39,10 +41,12 @@ mod wait;
 
 pub use amo::{Amo, AtomicValue, Signal};
 pub(crate) use amo::{from_bits, to_bits};
+pub(crate) use atlas::Atlas;
 pub use context::Context;
 pub use error::{Error, Failure, Result};
 pub use heap::{Heap, View};
 pub(crate) use liveness::Awaited;
+pub(crate) use local::Direction;
 pub use local::Local;
 pub use pending::Pending;
 pub use rank::Rma;

@@ -60,7 +60,7 @@ impl<R: Routing> Context<R> {
 
     /// Hardware may have no loopback, so the CPU does what concerns only this rank.
     #[inline(always)]
-    fn run_locally(
+    pub(super) fn run_locally(
         &mut self,
         Movement { far, near, reduce: how, signal, .. }: Movement<'_>,
     ) -> Result<()> {
@@ -107,7 +107,10 @@ fn fuse(data: Remote, signal: Signal, word: Remote, reduces: bool, limits: &Limi
 
 impl Open<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn run(&mut self, Movement { far, near, reduce, signal, ticket }: Movement<'_>) -> Result<()> {
+    pub(super) fn run(
+        &mut self,
+        Movement { far, near, reduce, signal, ticket }: Movement<'_>,
+    ) -> Result<()> {
         let data = self.remote(far)?;
         let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory)?;
         let plain = if let Borrowed::Destination(_) = memory {

@@ -1,7 +1,4 @@
 //! Reduce, atomic against every other process: each aligned word is combined by compare and swap.
-//!
-//! Integer sums wrap. Float sums round to nearest, ties to even; `max` and `min` prefer a number to
-//! a NaN.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
@@ -9,6 +6,8 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use half::{bf16, f16};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::ReduceOp::{Max, Min, Sum};
+use super::arithmetic::Arithmetic;
 use crate::cq::Status;
 use crate::mapping::{Atomic, SharedBytes, Source};
 use crate::sqe::{Element, Operator, Reduce};
@@ -44,26 +43,32 @@ pub(crate) fn reduce(
     how: Reduce,
 ) -> Result<(), Status> {
     macro_rules! with {
-        ($lane:ty, $cell:ty, $add:expr) => {
+        ($lane:ty, $cell:ty) => {
+            with!($lane, $cell, |a, b| a.combine(b, Sum))
+        };
+        ($lane:ty, $cell:ty, $add:expr) => {{
+            let (to, from) = (destination, source);
             match how.operator {
-                Operator::Max => combine::<$lane, $cell>(destination, source, <$lane>::max),
-                Operator::Min => combine::<$lane, $cell>(destination, source, <$lane>::min),
-                Operator::Add => combine::<$lane, $cell>(destination, source, $add),
+                Operator::Max => combine::<$lane, $cell>(to, from, |a, b| a.combine(b, Max)),
+                Operator::Min => combine::<$lane, $cell>(to, from, |a, b| a.combine(b, Min)),
+                Operator::Add => combine::<$lane, $cell>(to, from, $add),
                 Operator::Equal => return Err(Status::UnsupportedOpcode),
             }
-        };
+        }};
     }
     let done = match how.element {
-        Element::I8 => with!(i8, AtomicU8, i8::wrapping_add),
-        Element::I16 => with!(i16, AtomicU16, i16::wrapping_add),
-        Element::I32 => with!(i32, AtomicU32, i32::wrapping_add),
-        Element::U8 => with!(u8, AtomicU8, u8::wrapping_add),
-        Element::U16 => with!(u16, AtomicU16, u16::wrapping_add),
-        Element::U32 => with!(u32, AtomicU32, u32::wrapping_add),
-        Element::F16 => with!(f16, AtomicU16, |a, b| a + b),
-        Element::F32 => with!(f32, AtomicU32, |a, b| a + b),
-        Element::Bf16 => with!(bf16, AtomicU16, |a, b| a + b),
-        Element::Bf16Sat => with!(bf16, AtomicU16, |a, b| (a + b).clamp(bf16::MIN, bf16::MAX)),
+        Element::I8 => with!(i8, AtomicU8),
+        Element::I16 => with!(i16, AtomicU16),
+        Element::I32 => with!(i32, AtomicU32),
+        Element::U8 => with!(u8, AtomicU8),
+        Element::U16 => with!(u16, AtomicU16),
+        Element::U32 => with!(u32, AtomicU32),
+        Element::F16 => with!(f16, AtomicU16),
+        Element::F32 => with!(f32, AtomicU32),
+        Element::Bf16 => with!(bf16, AtomicU16),
+        Element::Bf16Sat => {
+            with!(bf16, AtomicU16, |a, b| a.combine(b, Sum).clamp(bf16::MIN, bf16::MAX))
+        }
     };
     done.ok_or(Status::RemoteAccessAbort)
 }

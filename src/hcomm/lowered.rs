@@ -1,0 +1,76 @@
+//! A reduce that the engine lacks: the CPU combines a chunk at a time, under a lock at the
+//! destination's rank.
+//!
+//! A loop of compare and swap would need a round trip for every word, and could not hold an `i128`
+//! on every device. A lock needs four for a chunk.
+
+use std::time::Duration;
+
+use super::Result;
+use super::transfer::Untyped;
+use crate::mapping::SharedBytes;
+use crate::memory::reduce::{Reduction, reduce_in_bulk};
+use crate::queue::Patience;
+use crate::rma::{self, Atlas, Context, Direction};
+
+/// Chunks start at multiples of this in the destination's address space, so every rank takes the
+/// same lock for an element, and none is split.
+const CHUNK: usize = 64 << 10;
+/// A lock's word, on a cache line of its own.
+type Lock = [u64; 8];
+/// A lock is held for microseconds, so a holder that takes this long is stopped or gone.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Carries out the data of `transfer` after all of the context's earlier work, and completes it.
+pub(super) fn reduce(
+    context: &mut Context,
+    peer: usize,
+    &Untyped { far, near, direction, .. }: &Untyped,
+    how: Reduction,
+) -> Result<()> {
+    context.quiet()?;
+    let atlas = context.atlas();
+    let (owner, start) = match direction {
+        Direction::Put => (peer, atlas.address(peer, far)? as usize),
+        Direction::Get => (context.rank(), near.source(atlas.heap())?.as_ptr().addr()),
+    };
+    let mut scratch = vec![0; far.len().min(CHUNK)];
+    let mut offset = 0;
+    while offset < far.len() {
+        let len = (CHUNK - (start + offset) % CHUNK).min(far.len() - offset);
+        let (far, scratch) = (far.part(offset, len)?, &mut scratch[..len]);
+        locked(context, owner, (start + offset) / CHUNK, |context| {
+            context.get(scratch, far, peer)?;
+            if direction == Direction::Get {
+                let destination = near.destination(atlas.heap())?.range(offset, len)?;
+                reduce_in_bulk(destination, (&*scratch).into(), how);
+                return Ok(());
+            }
+            let source = near.source(atlas.heap())?.part(offset, len);
+            reduce_in_bulk(SharedBytes::from_mut(scratch), source, how);
+            context.put(far, scratch, peer)
+        })?;
+        offset += len;
+    }
+    Ok(())
+}
+
+/// Runs and completes `work` under the lock of a chunk of `owner`.
+fn locked(
+    context: &mut Context,
+    owner: usize,
+    chunk: usize,
+    work: impl FnOnce(&mut Context) -> rma::Result<()>,
+) -> rma::Result<()> {
+    let locks = Atlas::locks().cast::<Lock>()?;
+    let lock = locks.at(chunk % locks.len())?.cast::<u64>()?;
+    let mut patience = Patience::new("another rank's reduce into the same place", LOCK_TIMEOUT);
+    while context.compare_swap(lock, 0, 1, owner)? != 0 {
+        if let Some(drowsy) = patience.pause()? {
+            drowsy.nap();
+        }
+    }
+    // The quiet also revives a queue on which the work failed, so that the lock can be given back.
+    let outcome = work(context).and(context.quiet());
+    outcome.and(context.compare_swap(lock, 1, 0, owner).map(drop))
+}

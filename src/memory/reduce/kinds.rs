@@ -1,0 +1,112 @@
+//! The types and operators of a reduce, of which the engine has a part.
+
+use half::{bf16, f16};
+use strum::{Display, FromRepr, VariantArray};
+
+use crate::sqe::{Element, Operator, Reduce};
+
+/// An element type, numbered as `HcclDataType` and `HcommDataType`, which both leave out 13. It
+/// prints as its snake-case name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+#[repr(u32)]
+#[expect(missing_docs, reason = "most names are those of the Rust types")]
+pub enum DataType {
+    I8 = 0,
+    I16 = 1,
+    I32 = 2,
+    F16 = 3,
+    F32 = 4,
+    I64 = 5,
+    U64 = 6,
+    U8 = 7,
+    U16 = 8,
+    U32 = 9,
+    F64 = 10,
+    Bf16 = 11,
+    I128 = 12,
+    /// The 8-bit float whose precision tapers away from 1.
+    Hif8 = 14,
+    /// The 8-bit float with 4 exponent bits and no infinity.
+    Fp8E4m3 = 15,
+    /// The high byte of an `f16`.
+    Fp8E5m2 = 16,
+    /// A power of two in 8 bits.
+    Fp8E8m0 = 17,
+}
+
+impl DataType {
+    /// The size of one element, which is also its required alignment.
+    #[inline]
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 | Self::Hif8 | Self::Fp8E4m3 | Self::Fp8E5m2 | Self::Fp8E8m0 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I128 => 16,
+        }
+    }
+}
+
+/// A Rust type that is one of the [`DataType`]s.
+pub trait Number {
+    /// Which.
+    const DATA_TYPE: DataType;
+}
+
+macro_rules! numbers {
+    ($($type:ty: $name:ident),*) => {$(
+        impl Number for $type {
+            const DATA_TYPE: DataType = DataType::$name;
+        }
+    )*};
+}
+numbers!(i8: I8, i16: I16, i32: I32, i64: I64, i128: I128, u8: U8, u16: U16, u32: U32, u64: U64);
+numbers!(f16: F16, bf16: Bf16, f32: F32, f64: F64);
+
+/// How two elements are combined. The numbers are those of `HcommReduceOp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[repr(u32)]
+pub enum ReduceOp {
+    /// Integers wrap; floats round once.
+    Sum = 0,
+    /// Integers wrap; floats round once.
+    Product = 1,
+    /// A number is preferred to a NaN, and +0 to -0.
+    Max = 2,
+    /// A number is preferred to a NaN, and -0 to +0.
+    Min = 3,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reduction {
+    pub(crate) data_type: DataType,
+    pub(crate) op: ReduceOp,
+}
+
+impl Reduction {
+    /// The same in a WQE, if the format has it.
+    pub(crate) fn for_engine(self) -> Option<Reduce> {
+        let operator = match self.op {
+            ReduceOp::Sum => Operator::Add,
+            ReduceOp::Max => Operator::Max,
+            ReduceOp::Min => Operator::Min,
+            ReduceOp::Product => return None,
+        };
+        let element = match self.data_type {
+            DataType::I8 => Element::I8,
+            DataType::I16 => Element::I16,
+            DataType::I32 => Element::I32,
+            DataType::U8 => Element::U8,
+            DataType::U16 => Element::U16,
+            DataType::U32 => Element::U32,
+            DataType::F16 => Element::F16,
+            DataType::F32 => Element::F32,
+            DataType::Bf16 => Element::Bf16,
+            _ => return None,
+        };
+        Some(Reduce { element, operator })
+    }
+}
