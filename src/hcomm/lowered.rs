@@ -4,6 +4,8 @@
 //! A loop of compare and swap would need a round trip for every word, and could not hold an `i128`
 //! on every device. A lock needs four for a chunk.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Result;
@@ -11,7 +13,7 @@ use super::transfer::Untyped;
 use crate::mapping::SharedBytes;
 use crate::memory::reduce::{Reduction, reduce_in_bulk};
 use crate::queue::Patience;
-use crate::rma::{self, Atlas, Context, Direction};
+use crate::rma::{self, Atlas, Context, Direction, Sym};
 
 /// Chunks start at multiples of this in the destination's address space, so every rank takes the
 /// same lock for an element, and none is split.
@@ -62,15 +64,25 @@ fn locked(
     chunk: usize,
     work: impl FnOnce(&mut Context) -> rma::Result<()>,
 ) -> rma::Result<()> {
+    static TURNS: AtomicU32 = AtomicU32::new(0);
     let locks = Atlas::locks().cast::<Lock>()?;
     let lock = locks.at(chunk % locks.len())?.cast::<u64>()?;
+    let holder = (context.rank() as u64 + 1) << 32 | u64::from(TURNS.fetch_add(1, Relaxed));
+    let outcome = acquire(context, lock, holder, owner).and_then(|()| work(context));
+    // The quiet also revives a queue on which the work failed, so that the lock can be given back.
+    let outcome = outcome.and(context.quiet());
+    // A swap that is reported as failed may have happened. Only its holder's value opens a lock, so
+    // it is safe to release one that may not have been taken, or twice.
+    let mut release = || context.compare_swap(lock, holder, 0, owner).map(drop);
+    outcome.and(release().inspect_err(|_| drop(release())))
+}
+
+fn acquire(context: &mut Context, lock: Sym<u64>, holder: u64, owner: usize) -> rma::Result<()> {
     let mut patience = Patience::new("another rank's reduce into the same place", LOCK_TIMEOUT);
-    while context.compare_swap(lock, 0, 1, owner)? != 0 {
+    while context.compare_swap(lock, 0, holder, owner)? != 0 {
         if let Some(drowsy) = patience.pause()? {
             drowsy.nap();
         }
     }
-    // The quiet also revives a queue on which the work failed, so that the lock can be given back.
-    let outcome = work(context).and(context.quiet());
-    outcome.and(context.compare_swap(lock, 1, 0, owner).map(drop))
+    Ok(())
 }

@@ -1,0 +1,93 @@
+//! Bad arguments, which a call reports, and late errors, which a join does.
+
+use std::time::Duration;
+
+use udma::Status;
+use udma::device::soft::Fault;
+use udma::hcomm::{Channel, DataType, Notify, ReduceOp::Sum, Stream, Transfer};
+use udma::rma::Rma;
+
+use crate::rank::{LONG, NOTIFIES, fails, on, on_each_schedule};
+use crate::support::ranks::{STRICT, config, run_rma};
+
+#[test]
+fn bad_arguments_are_refused_at_once_even_by_a_stalled_stream() {
+    on("soft,no-cas", 2, |rank| {
+        let (bytes, gate, peer) = (rank.array(&[1_u8; 64]), Notify::new(), rank.ahead(1));
+        let part = |start, len| bytes.part(start, len).unwrap();
+        let other: Rma = Rma::new(udma::job::Job::solo(), rank.rma.device(), &config()).unwrap();
+        fails(Stream::new(&other).unwrap().record_remote(&peer, 0), "different ranks or jobs");
+        fails(Channel::to_each_rank(rank.rma, usize::MAX), "outside 0 to 1024");
+
+        let stream = &mut rank.stream;
+        stream.wait(&gate, LONG).unwrap();
+        fails(stream.record_remote(&peer, NOTIFIES), "no notify 4 among 4");
+        fails(stream.wait_remote(&peer, NOTIFIES, LONG), "no notify 4 among 4");
+        fails(stream.transfer(&peer, Transfer::write(part(0, 8), bytes)), "outside an array of 8");
+        fails(stream.copy(part(0, 8), bytes), "outside");
+        fails(stream.reduce(part(1, 8), part(0, 8), Sum), "same or disjoint");
+        let reduce = |to, from, data_type| Transfer::write(to, from).reduce_as(data_type, Sum);
+        for (to, from) in [(part(2, 8), part(0, 8)), (bytes, part(2, 8)), (bytes, part(0, 6))] {
+            fails(stream.transfer(&peer, reduce(to, from, DataType::F32)), "multiples of 4");
+        }
+        fails(stream.transfer(&peer, reduce(bytes, bytes, DataType::F64)), "sum of f64");
+        gate.record();
+        rank.settle();
+        assert_eq!(rank.values(bytes), [1; 64]);
+    });
+}
+
+#[test]
+fn a_time_out_drops_later_tasks_until_the_join_that_reports_it() {
+    on_each_schedule(2, |rank| {
+        let (source, inbox, peer) = (rank.array(&[1]), rank.array(&[0]), rank.ahead(1));
+        rank.stream.wait_remote(&peer, 0, Duration::from_millis(5)).unwrap();
+        rank.stream.transfer(&peer, Transfer::write(inbox, source)).unwrap();
+        fails(rank.stream.join(), "a notify after 5ms");
+        rank.settle();
+        assert_eq!(rank.values(inbox), [0]);
+        rank.settle();
+        rank.stream.transfer(&peer, Transfer::write(inbox, source)).unwrap();
+        rank.settle();
+        assert_eq!(rank.values(inbox), [1]);
+    });
+}
+
+#[test]
+fn no_notify_outlives_a_failed_transfer() {
+    on(STRICT, 2, |rank| {
+        let (words, local, peer) = (rank.array(&[0_i64; 2]), Notify::new(), rank.ahead(1));
+        let write = Transfer::write(words, words.at(1).unwrap());
+        // A lowered reduce must give its lock back, whichever of its WQEs fails.
+        let lowered = (0..7).map(|after| (write.reduce(Sum), after));
+        for (transfer, after) in lowered.chain([(write, 0)]) {
+            if rank.me == 0 {
+                // A barrier leaves its flags in flight.
+                rank.rma.get(&mut [0], words, 1).unwrap();
+                let controls = rank.rma.device().controls().unwrap();
+                controls.inject(Fault::Fail(Status::RemoteAccessAbort), after).unwrap();
+                rank.stream.transfer(&peer, transfer).unwrap();
+                rank.stream.record_remote(&peer, 0).unwrap();
+                rank.stream.record(&local).unwrap();
+                fails(rank.stream.drain(), "remote_access_abort");
+                fails(rank.stream.join(), "remote_access_abort");
+                rank.stream.transfer(&peer, transfer).unwrap();
+            }
+            rank.settle();
+            fails(local.wait(Duration::ZERO), "gave up");
+            fails(peer.wait(0, Duration::ZERO), "gave up");
+        }
+    });
+}
+
+#[test]
+fn a_wait_ends_when_its_peer_leaves() {
+    run_rma("soft", 2, &config(), |rma: &mut Rma| {
+        let channels = Channel::to_each_rank(rma, 1).unwrap();
+        if rma.rank() == 0 {
+            let mut stream = Stream::new(rma).unwrap();
+            stream.wait_remote(&channels[1], 0, Duration::MAX).unwrap();
+            fails(stream.join(), "PE 1 has left");
+        }
+    });
+}
