@@ -146,6 +146,7 @@ macro_rules! failures {
 }
 failures!(
     udma::rma::Error: rma_code,
+    udma::hcomm::Error: hcomm_code,
     JobError: job_code,
     RequestError: request_code,
     TableError: table_code
@@ -219,6 +220,19 @@ fn rma_code(error: &udma::rma::Error) -> udma_result {
         Error::Table(error) => table_code(error),
         Error::Job(error) => job_code(error),
         Error::Driver(error) => driver_code(error),
+        _ => UDMA_ERR_INVALID,
+    }
+}
+
+fn hcomm_code(error: &udma::hcomm::Error) -> udma_result {
+    use udma::hcomm::Error;
+    match error {
+        Error::NotSymmetric { .. } => UDMA_ERR_RANGE,
+        Error::CannotReduce { .. } => UDMA_ERR_UNSUPPORTED,
+        Error::Cancelled => UDMA_ERR_STOPPED,
+        // HCOMM takes a name that finds nothing for a null pointer.
+        Error::NoSuchCommunicator { .. } => UDMA_ERR_NULL,
+        Error::Rma(error) => rma_code(error),
         _ => UDMA_ERR_INVALID,
     }
 }

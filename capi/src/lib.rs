@@ -22,6 +22,7 @@ pub mod device;
 pub mod dump;
 pub mod error;
 pub mod image;
+pub mod hcomm;
 pub mod job;
 pub mod queue;
 pub mod remote;
