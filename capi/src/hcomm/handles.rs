@@ -116,10 +116,11 @@ impl<T: Kind> Table<T> {
 
 #[cold]
 fn refusal(kind: &str, handle: u64) -> Failed {
-    let message = format_args!(
-        "{handle:#x} is not a live {kind} handle; use one that was created and not destroyed"
-    );
-    if handle == 0 { Failed::new(UDMA_ERR_NULL, message) } else { Failed::invalid(message) }
+    let cure = "use one that was created and not destroyed";
+    match handle {
+        0 => Failed::new(UDMA_ERR_NULL, format_args!("the {kind} handle is null; {cure}")),
+        _ => Failed::invalid(format_args!("{handle:#x} is not a live {kind} handle; {cure}")),
+    }
 }
 
 impl Thread {
