@@ -65,7 +65,8 @@ pub fn run(rma: &mut Rma) -> Result {
                     black_box(widest_add())(&mut *floats[0].as_ptr(), floats[1].as_slice())
                 },
                 Some(&(_, data_type, false)) => stream.reduce_as(to, from, data_type, Sum)?,
-                Some(&(_, data_type, true)) => stream.transfer(&channels[1], Transfer::write(to, from).reduce_as(data_type, Sum))?,
+                Some(&(_, data_type, true)) => stream
+                    .transfer(&channels[1], Transfer::write(to, from).reduce_as(data_type, Sum))?,
             }
             Ok(stream.join()?)
         })?;
@@ -75,7 +76,10 @@ pub fn run(rma: &mut Rma) -> Result {
         for ((has_target, data_type, is_remote), time) in CASES.into_iter().zip(times) {
             let name = format!("{} {data_type}", if is_remote { "write-reduce" } else { "local" });
             let (speed, share) = (BYTES as f64 / time, plain / time);
-            println!("{name:<22}{speed:>8.1}{share:>10.2}{}", verdict(!has_target || share >= TARGET));
+            println!(
+                "{name:<22}{speed:>8.1}{share:>10.2}{}",
+                verdict(!has_target || share >= TARGET)
+            );
         }
     }
     Ok(rma.barrier()?)

@@ -17,7 +17,12 @@ const BATCH: usize = 64;
 
 unsafe extern "C" {
     fn HcommWriteOnThread(thread: u64, channel: u64, dst: u64, src: u64, len: u64) -> i32;
-    fn HcommBatchTransferOnThread(thread: u64, channel: u64, all: *const [u64; 8], count: u32) -> i32;
+    fn HcommBatchTransferOnThread(
+        thread: u64,
+        channel: u64,
+        all: *const [u64; 8],
+        count: u32,
+    ) -> i32;
     safe fn HcommBatchModeStart(tag: *const u8) -> i32;
     safe fn HcommBatchModeEnd(tag: *const u8) -> i32;
     safe fn HcommFenceOnThread(thread: u64) -> i32;
@@ -44,7 +49,9 @@ const CASES: [(&str, f64, Case); 7] = [
     ("rma put", 1.0, |rig| put(rig.rma, rig.to, &rig.bytes)),
     ("rma put, batch", f64::MAX, |rig| rig.rma.batch(|rma| put(rma, rig.to, &rig.bytes))),
     ("Rust write", 2.0, |rig| write(&mut rig.stream, &rig.channel, rig.to, rig.from)),
-    ("Rust write, batch", 1.2, |rig| rig.stream.batch(|stream| write(stream, &rig.channel, rig.to, rig.from))),
+    ("Rust write, batch", 1.2, |rig| {
+        rig.stream.batch(|stream| write(stream, &rig.channel, rig.to, rig.from))
+    }),
     ("C write", 2.0, |rig| write_in_c(rig)),
     ("C write, batch mode", 1.2, |rig| {
         succeeded(HcommBatchModeStart(ptr::null()))?;
@@ -54,7 +61,9 @@ const CASES: [(&str, f64, Case); 7] = [
     ("C batch transfer", 1.2, |rig| {
         let call = black_box(HcommBatchTransferOnThread as unsafe extern "C" fn(_, _, _, _) -> _);
         // SAFETY: the descriptors name the heap.
-        succeeded(unsafe { call(rig.handles.0, rig.handles.1, rig.descriptors.as_ptr(), BATCH as u32) })
+        succeeded(unsafe {
+            call(rig.handles.0, rig.handles.1, rig.descriptors.as_ptr(), BATCH as u32)
+        })
     }),
 ];
 
@@ -103,7 +112,16 @@ pub fn run(rma: Rma) -> Result {
             let src = rma.heap().view(from)?.bytes().addr();
             let descriptors = [[0, len as u64, dst, src, 0, 0, 0, 0]; BATCH];
             let (stream, channel, bytes) = (Stream::new(&rma)?, channel.clone(), vec![0; len]);
-            report(&mut Rig { rma: &mut rma, stream, channel, handles, to, from, bytes, descriptors })?;
+            report(&mut Rig {
+                rma: &mut rma,
+                stream,
+                channel,
+                handles,
+                to,
+                from,
+                bytes,
+                descriptors,
+            })?;
         }
     }
     Ok(rma.finish()?)
@@ -116,7 +134,12 @@ fn report(rig: &mut Rig<'_>) -> Result {
         rig.stream.join()?;
         succeeded(HcommFenceOnThread(rig.handles.0))
     })?;
-    println!("\n{:<22}{:>8}{:>10}", format!("write of {} bytes", rig.bytes.len()), "ns", "of a put");
+    println!(
+        "\n{:<22}{:>8}{:>10}",
+        format!("write of {} bytes", rig.bytes.len()),
+        "ns",
+        "of a put"
+    );
     for ((name, most, _), time) in CASES.into_iter().zip(&times) {
         let (each, factor) = (time / WRITES as f64, time / times[0]);
         println!("{name:<22}{each:>8.1}{factor:>10.2}{}", verdict(factor <= most));

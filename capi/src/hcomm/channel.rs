@@ -10,21 +10,22 @@ use super::timeouts::{for_notify, seconds};
 /// Where the vendor's host path ignores the thread, its callers may have none to give.
 const NO_THREAD: u64 = 0;
 
+/// The arguments come from a closure so that each primitive has a copy, in which its constants fold.
 #[inline(always)]
-fn in_order(thread: u64, channel: u64, arguments: Arguments) -> i32 {
+fn in_order(thread: u64, channel: u64, arguments: impl Fn() -> Arguments) -> i32 {
     on_thread(
         thread,
         #[inline(always)]
         |stream| {
             let channel = CHANNELS.get(channel)?;
-            Ok(stream.transfer(channel, arguments.parse(channel)?)?)
+            Ok(stream.transfer(channel, arguments().parse(channel)?)?)
         },
     )
 }
 
-fn nbi(thread: u64, channel: u64, arguments: Arguments) -> i32 {
+fn nbi(thread: u64, channel: u64, arguments: impl Fn() -> Arguments) -> i32 {
     let parse =
-        || CHANNELS.get(channel).and_then(|channel| Ok((channel, arguments.parse(channel)?)));
+        || CHANNELS.get(channel).and_then(|channel| Ok((channel, arguments().parse(channel)?)));
     match thread {
         NO_THREAD => {
             primitive(|| parse().and_then(|(channel, transfer)| Ok(channel.start(transfer)?)))
@@ -48,8 +49,8 @@ macro_rules! transfers {
             $($extra: u32),*
         ) -> i32 {
             // SAFETY: the header's contract.
-            let arguments = unsafe { Arguments::new(Way::$way, dst, src, len) };
-            $send($on, channel, arguments $(.$with($($part),+))*)
+            let plain = || unsafe { Arguments::new(Way::$way, dst, src, len) };
+            $send($on, channel, || plain() $(.$with($($part),+))*)
         }
     )*};
 }

@@ -1,5 +1,6 @@
 //! The library as C programs see it.
 
+mod hcomm;
 mod header;
 mod installed;
 mod programs;
