@@ -618,6 +618,50 @@ udma_result udma_rma_dump(udma_rma *rma, char *text, size_t capacity, size_t *ou
 // lasts until its next failure.
 const char *udma_last_error(void);
 
+// Makes a ThreadHandle of hcomm_primitives.h: a stream of this rank, with up to 1024 notifies of
+// its own. As for every HCOMM handle, one that is stale or invented is an error to use.
+udma_result udma_hcomm_thread_create(const udma_rma *rma, size_t notifies, uint64_t *out);
+
+// Blocks until all of a thread's tasks are complete, and returns the first that failed since the
+// last join. The tasks after that one were dropped; the thread now takes new ones.
+udma_result udma_hcomm_thread_join(uint64_t thread);
+
+// Joins a thread and ends its handle. A wait whose notify is not set fails with UDMA_ERR_STOPPED.
+udma_result udma_hcomm_thread_destroy(uint64_t thread);
+
+// Makes a ChannelHandle to each rank, this one included, in rank order: `count` must be the size
+// of the job. Each has up to 1024 notifies, which keep 64 bytes of the heap apiece until the job
+// ends. This is collective.
+udma_result udma_hcomm_channels_create(udma_rma *rma,
+                                       size_t notifies,
+                                       uint64_t *channels,
+                                       size_t count);
+
+// Completes a channel's Nbi transfers, and ends its handle. Tasks that are queued still run.
+udma_result udma_hcomm_channel_destroy(uint64_t channel);
+
+// The address of the peer's copy of the symmetric memory at `local`, which is what the primitives
+// take for the remote side. It is an address in the peer's process.
+udma_result udma_hcomm_remote_address(uint64_t channel, const void *local, void **out);
+
+// Makes a notify id for the HcommAclrtNotify calls, which links threads to any other code.
+udma_result udma_hcomm_notify_create(uint64_t *out);
+
+// Sets a notify now.
+udma_result udma_hcomm_notify_record(uint64_t notify);
+
+// Blocks until a notify is set, and resets it.
+udma_result udma_hcomm_notify_wait(uint64_t notify, uint64_t timeout_ns);
+
+// Ends a notify id. Tasks that are queued still use the notify.
+udma_result udma_hcomm_notify_destroy(uint64_t notify);
+
+// Makes a name known to HcommAcquireComm() in this process.
+udma_result udma_hcomm_comm_create(const char *comm_id);
+
+// Forgets a communicator's name. Its holder can still release it.
+udma_result udma_hcomm_comm_destroy(const char *comm_id);
+
 // The kind of this library's own tables: UDMA_TABLE_RELAY if it was built with the `relay` feature.
 udma_table_kind udma_own_table_kind(void);
 

@@ -21,11 +21,15 @@ impl<R: Routing> Context<R> {
     ) -> Result<()> {
         let near = Near::Quiet(near.place, direction);
         let movement = Movement { reduce, signal, ..Movement::new(far, near)? };
-        if self.is_local(Route::to(pe))? {
-            return self.run_locally(movement);
-        }
-        let mut lane = self.open(Route::to(pe))?;
-        lane.flags = strong(lane.flags);
-        lane.run(movement)
+        self.on(
+            Route::to(pe),
+            movement,
+            #[inline(always)]
+            |lane, movement| {
+                lane.flags = strong(lane.flags);
+                lane.run(movement)
+            },
+            Self::run_locally,
+        )
     }
 }

@@ -50,6 +50,7 @@ static void local_tasks(void)
     OK(udma_hcomm_notify_record(go));
     OK(udma_hcomm_notify_wait(done, UDMA_FOREVER));
     CHECK(mine[0] == 8);
+    OK(udma_hcomm_thread_join(other));
     FAILS(UDMA_ERR_TIMEOUT, "a notify", udma_hcomm_notify_wait(done, 0));
     OK(udma_hcomm_notify_destroy(go));
     OK(udma_hcomm_notify_destroy(done));
