@@ -156,17 +156,21 @@ impl Runner {
     }
 
     fn drain_own(&mut self) -> Result<()> {
-        if self.sending_to.take().is_some() {
-            self.context.quiet()?;
-        }
-        Ok(())
+        self.sending_to = None;
+        Ok(self.context.quiet()?)
     }
 
+    /// What a time-out leaves in flight is waited for again by the next drain.
     fn drain(&mut self) -> Result<()> {
         let mut outcome = self.drain_own();
-        while let Some(channel) = self.started.pop() {
-            outcome = outcome.and(channel.fence());
-        }
+        self.started.retain(|channel| {
+            let fenced = channel.fence();
+            let is_unsettled = fenced.is_err();
+            if outcome.is_ok() {
+                outcome = fenced;
+            }
+            is_unsettled
+        });
         outcome
     }
 }

@@ -38,7 +38,8 @@ impl<T: Plain> Local<T> {
     /// stay valid: even if the transfer's own call fails, or a panic unwinds. A source must be
     /// under no `&mut`, and a destination writable and under no reference at all.
     ///
-    /// For an HCOMM stream read `join` for `quiet`, and for a channel `fence`.
+    /// Given to an HCOMM stream or channel, it is in use until a `join` or `fence` has returned
+    /// `Ok`, or both have been dropped.
     #[inline(always)]
     pub unsafe fn borrowed(values: *const [T]) -> Self {
         let bytes = std::ptr::slice_from_raw_parts_mut(

@@ -76,7 +76,9 @@ fn every_pair_of_8_bit_floats_matches_the_recorded_tables() {
 fn operands<T: Plain>(edges: &[T]) -> [Vec<T>; 2] {
     let mut rng = fastrand::Rng::with_seed(5);
     let mut sides = [(); 2].map(|()| vec![T::new_zeroed(); 5003]);
-    sides.iter_mut().for_each(|side| rng.fill(side.as_mut_bytes()));
+    for side in &mut sides {
+        rng.fill(side.as_mut_bytes());
+    }
     for pair in 0..edges.len().pow(2) {
         (sides[0][pair], sides[1][pair]) = (edges[pair / edges.len()], edges[pair % edges.len()]);
     }

@@ -27,7 +27,9 @@ fn every_path_agrees(rank: &mut Rank<'_>) {
             let unregistered =
                 unsafe { Local::borrowed(&raw mut private.as_mut_bytes()[range.clone()]) };
             let stream = &mut rank.stream;
-            [expected, near, own].into_iter().for_each(|array| stream.copy(array, start).unwrap());
+            for array in [expected, near, own] {
+                stream.copy(array, start).unwrap();
+            }
             stream.reduce_as(inner(expected), inner(operand), data_type, op).unwrap();
             stream.transfer(&peer, Transfer::write(far, start)).unwrap();
             for (channel, transfer) in [

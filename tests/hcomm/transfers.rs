@@ -7,6 +7,7 @@ use crate::rank::{LONG, Rank, fails, on, on_each_schedule};
 use crate::support::ranks::STRICT;
 
 /// Each task uses what the one before it moved, by every kind of path.
+#[expect(clippy::many_single_char_names, reason = "the arrays are only stations on the way")]
 fn relay(rank: &mut Rank<'_>, is_stalled: bool) {
     let pattern = |rank: usize| (0..100).map(|at| rank * 1000 + at).collect::<Vec<_>>();
     let start = rank.array(&pattern(rank.me));

@@ -12,7 +12,7 @@ fn every_primitive_works() {
     let header = fs::read_to_string(in_crate("include/hcomm_primitives.h")).unwrap();
     let source = fs::read_to_string(in_crate("tests/programs/hcomm.c")).unwrap();
     let names: Vec<_> =
-        header.split("\nint32_t ").skip(1).flat_map(|rest| rest.split('(').next()).collect();
+        header.split("\nint32_t ").skip(1).filter_map(|rest| rest.split('(').next()).collect();
     assert_eq!(names.len(), 35);
     for name in names {
         assert!(source.contains(&format!("DONE({name}(")), "{name} is not tested");
