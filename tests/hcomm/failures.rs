@@ -5,7 +5,7 @@ use std::time::Duration;
 use udma::Status;
 use udma::device::soft::Fault;
 use udma::hcomm::{Channel, DataType, Notify, ReduceOp::Sum, Stream, Transfer};
-use udma::rma::Rma;
+use udma::rma::{Config, Rma};
 
 use crate::rank::{LONG, NOTIFIES, fails, on, on_each_schedule};
 use crate::support::ranks::{STRICT, config, run_rma};
@@ -77,6 +77,26 @@ fn no_notify_outlives_a_failed_transfer() {
             rank.settle();
             fails(local.wait(Duration::ZERO), "gave up");
             fails(peer.wait(0, Duration::ZERO), "gave up");
+        }
+    });
+}
+
+#[test]
+fn a_join_succeeds_only_once_a_transfer_that_timed_out_has_ended() {
+    let config = Config { device_timeout: Duration::from_secs(2), ..config() };
+    run_rma(STRICT, 2, &config, |rma: &mut Rma| {
+        let (word, channels) =
+            (rma.alloc::<usize>(1).unwrap(), Channel::to_each_rank(rma, 0).unwrap());
+        if rma.rank() == 0 {
+            rma.put(word, &[7], 1).unwrap();
+            rma.quiet().unwrap();
+            // The first join gives up after two time-outs.
+            let stall = Fault::Stall(Duration::from_millis(4500));
+            rma.device().controls().unwrap().inject(stall, 0).unwrap();
+            let mut stream = Stream::new(rma).unwrap();
+            stream.transfer(&channels[1], Transfer::read(word, word)).unwrap();
+            assert!((0..10).any(|_| stream.join().is_ok()));
+            assert_eq!(rma.heap().view(word).unwrap().get(0).unwrap(), 7);
         }
     });
 }
