@@ -66,7 +66,6 @@ impl Call {
         | Error::PeerGone { .. }
         | Error::Driver(udma::Error::Unreachable { .. }) = error
         {
-            ending::flush();
             thread::sleep(DEFERENCE);
         }
         self.fail(error)

@@ -30,6 +30,8 @@ mod group;
 mod heap;
 mod lock;
 mod meeting;
+#[expect(unsafe_code, reason = "it works with the C library's streams and signals")]
+mod output;
 #[expect(unsafe_code, reason = "C's contract guards the global state")]
 mod runtime;
 mod settings;

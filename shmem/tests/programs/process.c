@@ -91,7 +91,8 @@ int main(int argc, char **argv)
         shmem_wait_until(&word, SHMEM_CMP_EQ, 8);
         CHECK(profiled == 1);
     } else {
-        printf("PE %d is up\n", me);
+        /* Only a flush writes this out. */
+        fprintf(fdopen(dup(STDOUT_FILENO), "a"), "PE %d is up\n", me);
         shmem_barrier_all();
         if (me == 1)
             misbehave(argv[1]);
