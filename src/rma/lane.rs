@@ -132,7 +132,10 @@ impl Open<'_> {
     pub(super) fn remote(&mut self, span: Span) -> Result<Remote> {
         let segment = match span.segment.checked_sub(1) {
             None => &self.link.heap,
-            Some(added) => import(self.link, self.heap, added)?,
+            Some(added) => match self.link.state.imports.get(added) {
+                Some(Some(segment)) => segment,
+                _ => import(self.link, self.heap, added)?,
+            },
         };
         let at = segment.at(span.offset);
         at.check(span.len as u64)?;
@@ -343,7 +346,7 @@ impl Open<'_> {
 }
 
 /// An added segment of a link's PE, which is imported on first use.
-#[inline]
+#[cold]
 fn import<'a>(link: &'a mut Link<Lane>, heap: &Heap, added: usize) -> Result<&'a RemoteSegment> {
     let imports = &mut link.state.imports;
     if imports.len() <= added {
