@@ -1,7 +1,8 @@
 # The OpenSHMEM runtime's part of the Makefile.
 shmem_soname := libudma_shmem.so.$(basename $(version))
+# With nothing to unwind, an entry point can jump to its body.
 shmem_build = $(CARGO) rustc $(options) --package udma-shmem --lib --crate-type cdylib $(1) -- \
-    -C link-arg=-Wl,-soname,$(shmem_soname),-z,nodelete
+    -C panic=abort -C link-arg=-Wl,-soname,$(shmem_soname),-z,nodelete
 
 # Installs the compiler wrapper $(1), which runs $(3) unless the variable $(2) names another.
 shmem_wrapper = printf '%s\n' '\#!/bin/sh' 'includedir='\''$(prefix)/include'\' \

@@ -1,5 +1,6 @@
 /* Times any OpenSHMEM runtime on two PEs, by the method of `udma perf`. Usage: openshmem NAME */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
+#include <sched.h>
 #include <string.h>
 
 #include <shmem.h>
@@ -146,6 +147,18 @@ static double measure(size_t size, size_t batch)
     return ns;
 }
 
+/* Keeps to every other core, unless the launcher has already bound this PE to one. */
+static void keep_apart(int me)
+{
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) || CPU_COUNT(&cores) < 2)
+        return;
+    for (size_t core = 0, nth = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &cores) && (int)(nth++ % 2) != me)
+            CPU_CLR(core, &cores);
+    sched_setaffinity(0, sizeof cores, &cores);
+}
+
 int main(int argc, char **argv)
 {
     shmem_init();
@@ -153,6 +166,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: oshrun -n 2 openshmem NAME\n");
         shmem_global_exit(2);
     }
+    keep_apart(shmem_my_pe());
     near = shmem_align(PAGE, LARGE);
     far = shmem_align(PAGE, LARGE);
     work = shmem_malloc(LARGE);

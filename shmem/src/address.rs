@@ -14,9 +14,8 @@ struct Region {
 
 impl Region {
     #[inline(always)]
-    fn find(&self, address: *const u8, len: usize) -> Option<Sym<u8>> {
-        let offset = address.addr().wrapping_sub(self.base);
-        if offset < self.bytes.len() { self.bytes.part(offset, len).ok() } else { None }
+    fn offset(&self, address: *const u8) -> Option<usize> {
+        Some(address.addr().wrapping_sub(self.base)).filter(|&offset| offset < self.bytes.len())
     }
 }
 
@@ -44,33 +43,44 @@ impl Memory {
         [&self.heap, &self.variables].into_iter().chain(&self.others)
     }
 
-    pub fn find(&self, address: *const u8, len: usize) -> Option<Sym<u8>> {
-        self.regions().find_map(|region| region.find(address, len))
+    fn locate(&self, address: *const u8) -> Option<(&Region, usize)> {
+        self.regions().find_map(|region| Some((region, region.offset(address)?)))
+    }
+
+    /// The name of a byte, if it is symmetric.
+    pub fn find(&self, address: *const u8) -> Option<Sym<u8>> {
+        self.locate(address).and_then(|(region, offset)| region.bytes.at(offset).ok())
     }
 
     /// The name of `len` bytes, or the end of the job. With no bytes any address will do.
     #[inline(always)]
     pub fn bytes(&self, call: Call, address: *const u8, len: usize) -> Sym<u8> {
-        if let Some(bytes) = self.heap.find(address, len) {
-            bytes
-        } else if let Some(bytes) = self.variables.find(address, len) {
-            bytes
+        let (region, offset) = if let Some(offset) = self.heap.offset(address) {
+            (&self.heap, offset)
+        } else if let Some(offset) = self.variables.offset(address) {
+            (&self.variables, offset)
         } else {
             self.elsewhere(call, address, len)
+        };
+        match region.bytes.part(offset, len) {
+            Ok(bytes) => bytes,
+            Err(_) => self.refuse(call, address, len),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn elsewhere(&self, call: Call, address: *const u8, len: usize) -> Sym<u8> {
-        if len == 0 {
-            return call.check(self.heap.bytes.part(0, 0));
-        }
-        self.find(address, len).unwrap_or_else(|| {
-            call.fail(format_args!(
-                "the {len} bytes at {address:p} are not symmetric; keep within {self}"
-            ))
-        })
+    fn elsewhere(&self, call: Call, address: *const u8, len: usize) -> (&Region, usize) {
+        let empty = (len == 0).then_some((&self.heap, 0));
+        empty.or_else(|| self.locate(address)).unwrap_or_else(|| self.refuse(call, address, len))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refuse(&self, call: Call, address: *const u8, len: usize) -> ! {
+        call.fail(format_args!(
+            "the {len} bytes at {address:p} are not symmetric; keep within {self}"
+        ))
     }
 
     /// [`Self::bytes`] for `len` elements, which must be aligned.

@@ -26,7 +26,7 @@ macro_rules! atomics {
             ctx: CtxHandle,
             call: Call,
         ) -> $result {
-            ctx.on(
+            ctx.hot(
                 call,
                 pe,
                 #[inline(always)]
@@ -40,9 +40,20 @@ atomics! {
     fetch() -> T = fetch(Amo::Fetch);
     fetch_add(value: T) -> T = fetch(Amo::Add(value));
     compare_swap(expected: T, value: T) -> T = fetch(Amo::CompareSwap { expected, value });
-    run(amo: Amo<T>) -> T = fetch(amo);
     set(value: T) -> () = update(Amo::Set(value));
     add(value: T) -> () = update(Amo::Add(value));
+}
+
+/// Runs any atomic, and returns the old value.
+#[inline]
+pub fn run<T: AtomicValue>(
+    word: *const u8,
+    amo: Amo<T>,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) -> T {
+    ctx.on(call, pe, |queues, memory, pe| queues.fetch(memory.array(call, word, 1), amo, pe))
 }
 
 /// Starts an atomic, whose old value is in `fetched` after a quiet.

@@ -6,6 +6,7 @@ use udma::rma::{Rma, Strides, Sym};
 
 use crate::call::Call;
 use crate::combine::Combine;
+use crate::context::{self, CtxHandle};
 use crate::meeting::Party;
 use crate::runtime::Runtime;
 use crate::team::TeamHandle;
@@ -19,9 +20,9 @@ pub fn barrier_all(call: Call) {
 #[inline(never)]
 pub fn sync_team(call: Call, team: TeamHandle) -> c_int {
     if team != TeamHandle::WORLD {
-        return Party::team(call, team).sync();
+        return Party::team(call, team).barrier();
     }
-    Runtime::get(call).sync(call, Rma::sync);
+    barrier_all(call);
     0
 }
 
@@ -37,9 +38,11 @@ impl Party {
         Runtime::get(self.call).memory.bytes(self.call, address, len)
     }
 
+    /// It serves for a sync too, from which many programs expect more than it promises.
     #[inline(never)]
     #[expect(clippy::redundant_closure_for_method_calls, reason = "a path would fix the lifetime")]
-    pub fn sync(self) -> c_int {
+    pub fn barrier(self) -> c_int {
+        context::quiet(self.call, CtxHandle::DEFAULT);
         self.meet(|meeting| meeting.sync())
     }
 
@@ -91,7 +94,7 @@ impl Party {
     #[inline(never)]
     pub fn all_to_all(self, dest: *mut u8, source: *const u8, block: Spacing) -> c_int {
         if block.count == 0 {
-            return self.sync();
+            return self.barrier();
         }
         let whole = Spacing { count: block.count.saturating_mul(self.group.size), ..block };
         let dest = self.bytes(dest, whole.extent(block.dest));

@@ -69,11 +69,10 @@ impl CtxHandle {
     const INVALID: Self = Self(ptr::null());
     pub const DEFAULT: Self = Self(ptr::without_provenance(1));
 
-    /// Runs `operation` on this context's queues, with the world's number for `pe`.
-    ///
-    /// The default context of a program whose calls never overlap has a copy of its own.
+    /// [`Self::on`], with a second copy of `operation` that has nothing to look up or lock: for the
+    /// default context of a program whose calls never overlap.
     #[inline(always)]
-    pub fn on<T>(
+    pub fn hot<T>(
         self,
         call: Call,
         pe: c_int,
@@ -86,28 +85,41 @@ impl CtxHandle {
         {
             return call.check(operation(queues, &runtime.memory, pe));
         }
-        self.on_any(call, pe, operation)
+        // Only this copy of the closure has to be in memory.
+        self.on(
+            call,
+            pe,
+            #[inline(always)]
+            move |queues, memory, pe| operation(queues, memory, pe),
+        )
     }
 
+    /// Runs `operation` on this context's queues, with the world's number for `pe`.
     #[inline(never)]
-    fn on_any<T>(
+    pub fn on<T>(
         self,
         call: Call,
         pe: c_int,
         operation: impl FnOnce(&mut Context, &Memory, usize) -> rma::Result<T>,
     ) -> T {
         let runtime = Runtime::get(call);
-        let ctx = match (self, &runtime.contexts.threaded) {
-            (Self::INVALID, _) => call.fail("the context is SHMEM_CTX_INVALID; create one first"),
-            (Self::DEFAULT, Some(threaded)) => &threaded.default,
-            (Self::DEFAULT, None) => runtime.teams.world.group.refuse(call, pe),
+        let ctx = match self {
+            Self::INVALID => call.fail("the context is SHMEM_CTX_INVALID; create one first"),
+            Self::DEFAULT => runtime.contexts.threaded.as_ref().map(|threaded| &threaded.default),
             // SAFETY: by the contract the context has not been destroyed.
-            _ => unsafe { &*self.0 },
+            _ => Some(unsafe { &*self.0 }),
         };
-        let pe = ctx.group.pe(ctx.group.named(call, pe));
-        let _guard = ctx.is_shared.then(|| ctx.queues.lock());
+        let group = ctx.map_or(&runtime.teams.world.group, |ctx| &ctx.group);
+        let pe = group.pe(group.named(call, pe));
+        let _guard = ctx.filter(|ctx| ctx.is_shared).map(|ctx| ctx.queues.lock());
         // SAFETY: the lock is held, or by the contract no other call uses the context.
-        call.check(operation(unsafe { &mut *ctx.queues.data_ptr() }, &runtime.memory, pe))
+        let queues = unsafe {
+            match ctx {
+                Some(ctx) => &mut *ctx.queues.data_ptr(),
+                None => &mut **runtime.rank.get(),
+            }
+        };
+        call.check(operation(queues, &runtime.memory, pe))
     }
 }
 
@@ -174,14 +186,14 @@ pub unsafe fn team(call: Call, handle: CtxHandle, out: *mut TeamHandle) -> c_int
 #[inline]
 pub fn fence(call: Call, ctx: CtxHandle) {
     if ctx != CtxHandle::INVALID {
-        ctx.on(call, 0, |queues, _, _| queues.fence());
+        ctx.hot(call, 0, |queues, _, _| queues.fence());
     }
 }
 
 #[inline]
 pub fn quiet(call: Call, ctx: CtxHandle) {
     if ctx != CtxHandle::INVALID {
-        ctx.on(
+        ctx.hot(
             call,
             0,
             #[inline(always)]

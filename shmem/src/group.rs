@@ -52,7 +52,7 @@ impl Group {
     }
 
     #[cold]
-    pub fn refuse(self, call: Call, member: c_int) -> ! {
+    fn refuse(self, call: Call, member: c_int) -> ! {
         call.fail(format_args!("there is no PE {member}; give one from 0 to {}", self.size - 1))
     }
 }

@@ -64,7 +64,9 @@ fn replace_handler(old: libc::sighandler_t, new: libc::sighandler_t) {
     // SAFETY: zeroes are a valid `sigaction`, and our handler makes one call of `write`.
     unsafe {
         let mut current: libc::sigaction = mem::zeroed();
-        if libc::sigaction(SIGTERM, ptr::null(), &raw mut current) == 0 && current.sa_sigaction == old {
+        if libc::sigaction(SIGTERM, ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == old
+        {
             libc::signal(SIGTERM, new);
         }
     }

@@ -95,19 +95,13 @@ impl Runtime {
         }
     }
 
-    /// Runs a collective call of the world that completes nothing.
-    #[inline(always)]
-    pub fn sync<T>(&self, call: Call, step: impl FnOnce(&mut Rma) -> rma::Result<T>) -> T {
-        // SAFETY: by the contract a team's collective calls never overlap, and no step nests.
-        call.check(step(unsafe { &mut *self.rank.get() }))
-    }
-
-    /// Runs a collective call of the world that completes the default context.
+    /// Runs a collective call of the world, which also completes the default context.
     #[inline(always)]
     pub fn barrier<T>(&self, call: Call, step: impl FnOnce(&mut Rma) -> rma::Result<T>) -> T {
         if self.thread_level == SHMEM_THREAD_MULTIPLE {
             context::quiet(call, CtxHandle::DEFAULT);
         }
-        self.sync(call, step)
+        // SAFETY: by the contract a team's collective calls never overlap, and no step nests.
+        call.check(step(unsafe { &mut *self.rank.get() }))
     }
 }

@@ -1,6 +1,7 @@
 //! Puts and gets. Those of one word have paths of their own, compiled for their size.
 
 use std::ffi::c_int;
+use std::ptr;
 
 use udma::rma::{Local, Signal, Strides};
 
@@ -11,13 +12,13 @@ use crate::context::CtxHandle;
 
 #[inline(never)]
 pub fn put_word<const N: usize>(
-    dest: *mut u8,
+    dest: *const u8,
     word: [u8; N],
     pe: c_int,
     ctx: CtxHandle,
     call: Call,
 ) {
-    ctx.on(
+    ctx.hot(
         call,
         pe,
         #[inline(always)]
@@ -32,7 +33,7 @@ pub fn get_word<const N: usize>(
     ctx: CtxHandle,
     call: Call,
 ) -> [u8; N] {
-    ctx.on(
+    ctx.hot(
         call,
         pe,
         #[inline(always)]
@@ -43,55 +44,86 @@ pub fn get_word<const N: usize>(
     )
 }
 
-/// Defines a transfer from `$source` to `$dest`, with a copy that is compiled for 8 bytes.
-macro_rules! transfer {
-    ($name:ident, |$queues:ident, $far:ident, $near:ident, $pe:ident| $operation:expr, $sides:expr) => {
+/// Defines transfers of any length, whose entry points send the usual words to `$word` instead.
+macro_rules! transfers {
+    ($($name:ident($far:ident, $near:ident) = $word:ident, |$queues:ident, $pe:ident| $any:expr;)*) => {$(
         #[inline]
-        pub unsafe fn $name(
-            dest: *mut u8,
-            source: *const u8,
-            len: usize,
-            pe: c_int,
-            ctx: CtxHandle,
-            call: Call,
-        ) {
+        pub unsafe fn $name($far: *const u8, $near: *const u8, len: usize, pe: c_int, ctx: CtxHandle, call: Call) {
             #[inline(never)]
-            unsafe fn run<const IS_WORD: bool>(
-                dest: *mut u8,
-                source: *const u8,
-                len: usize,
-                pe: c_int,
-                ctx: CtxHandle,
-                call: Call,
-            ) {
-                let [far, near] = $sides([dest.cast_const(), source]);
-                ctx.on(
+            unsafe fn any(far: *const u8, near: *const u8, len: usize, pe: c_int, ctx: CtxHandle, call: Call) {
+                ctx.hot(
                     call,
                     pe,
                     #[inline(always)]
                     move |$queues, memory, $pe| {
-                        let len = if IS_WORD { size_of::<u64>() } else { len };
                         let ($far, $near) = (memory.bytes(call, far, len), call.array(near, len));
                         // SAFETY: by the contract the buffer is the call's until it is complete.
-                        unsafe { $operation }
+                        unsafe { $any }
                     },
                 )
             }
-            let run = if len == size_of::<u64>() { run::<true> } else { run::<false> };
             // SAFETY: the contract.
-            unsafe { run(dest, source, len, pe, ctx, call) }
+            unsafe {
+                match len {
+                    8 if !$near.is_null() => $word::<8>($far, $near, pe, ctx, call),
+                    4 if !$near.is_null() => $word::<4>($far, $near, pe, ctx, call),
+                    _ => any($far, $near, len, pe, ctx, call),
+                }
+            }
         }
-    };
+    )*};
 }
 
-/// The remote side and then the local one, of a destination and a source.
-const OUTWARD: fn([*const u8; 2]) -> [*const u8; 2] = |[dest, source]| [dest, source];
-const INWARD: fn([*const u8; 2]) -> [*const u8; 2] = |[dest, source]| [source, dest];
+transfers! {
+    put(far, near) = put_from, |queues, pe| queues.put(far, &*near, pe);
+    put_nbi(far, near) = put_from, |queues, pe| queues.put_nbi(far, Local::borrowed(near), pe);
+    get(far, near) = get_into, |queues, pe| queues.get(&mut *near, far, pe);
+    get_nbi(far, near) = start_get, |queues, pe| queues.get_nbi(Local::borrowed(near), far, pe);
+}
 
-transfer!(put, |queues, far, near, pe| queues.put(far, &*near, pe), OUTWARD);
-transfer!(get, |queues, far, near, pe| queues.get(&mut *near, far, pe), INWARD);
-transfer!(put_nbi, |queues, far, near, pe| queues.put_nbi(far, Local::borrowed(near), pe), OUTWARD);
-transfer!(get_nbi, |queues, far, near, pe| queues.get_nbi(Local::borrowed(near), far, pe), INWARD);
+#[inline]
+unsafe fn put_from<const N: usize>(
+    far: *const u8,
+    near: *const u8,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    // SAFETY: the contract.
+    put_word::<N>(far, unsafe { *near.cast() }, pe, ctx, call)
+}
+
+#[inline]
+unsafe fn get_into<const N: usize>(
+    far: *const u8,
+    near: *const u8,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    // SAFETY: the contract.
+    unsafe { *near.cast_mut().cast() = get_word::<N>(far, pe, ctx, call) }
+}
+
+#[inline(never)]
+unsafe fn start_get<const N: usize>(
+    far: *const u8,
+    near: *const u8,
+    pe: c_int,
+    ctx: CtxHandle,
+    call: Call,
+) {
+    ctx.hot(
+        call,
+        pe,
+        #[inline(always)]
+        move |queues, memory, pe| {
+            // SAFETY: by the contract the buffer is the call's until a quiet.
+            let near = unsafe { Local::borrowed(ptr::slice_from_raw_parts(near, N)) };
+            queues.get_nbi(near, memory.bytes(call, far, N), pe)
+        },
+    )
+}
 
 /// A signal's address, value and operator.
 type SignalArguments = (*mut u64, u64, c_int);

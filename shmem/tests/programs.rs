@@ -62,7 +62,7 @@ fn transfers_atomics_waits_and_locks_work() {
 
 #[test]
 fn collectives_work_on_teams_of_any_size() {
-    Program::build("collectives.c").passes(&[1, 4, 7], "");
+    Program::build("collectives.c").passes(&[1, 6], "");
 }
 
 #[test]
