@@ -13,6 +13,7 @@
 #![expect(clippy::doc_markdown, reason = "OpenSHMEM is a name")]
 
 mod address;
+mod algorithms;
 #[expect(unsafe_code, reason = "it takes C's buffers")]
 mod atomic;
 #[expect(unsafe_code, reason = "it takes C's pointers")]

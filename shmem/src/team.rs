@@ -8,15 +8,16 @@ use udma::rma::{self, Rma, Sym};
 
 use crate::call::Call;
 use crate::combine;
-use crate::constants::{SHMEM_SYNC_SIZE, SHMEM_TEAM_NUM_CONTEXTS};
+use crate::constants::SHMEM_TEAM_NUM_CONTEXTS;
+use crate::context::waiting;
 use crate::group::Group;
-use crate::meeting::Party;
+use crate::meeting::{Party, TEAM_WORDS};
 use crate::runtime::Runtime;
 
 /// The most teams that a PE can be in, the two predefined ones included.
 const SLOTS: usize = 1024;
 /// A slot has a team's `pSync`, then a [`Vacancies`] for its splits.
-const SLOT_WORDS: usize = SHMEM_SYNC_SIZE + SLOTS / 64;
+const SLOT_WORDS: usize = TEAM_WORDS + SLOTS / 64;
 
 /// A bit for each slot that is free.
 type Vacancies = [u64; SLOTS / 64];
@@ -77,10 +78,10 @@ impl Teams {
     /// Takes a slot that is free on each PE of `parent` that wants it. The teams of one split are
     /// disjoint, so one number serves them all.
     fn agree_on_slot(&self, call: Call, parent: TeamHandle, is_wanted: bool) -> Option<usize> {
-        let party = Party::team(call, parent);
+        let (party, team) = (Party::team(call, parent), parent.get(call)?);
         let everywhere = |mut bits: Vacancies| {
             party.meet(|meeting| {
-                let shared = party.words.slice(SHMEM_SYNC_SIZE..)?;
+                let shared = self.scratch(team)?.slice(TEAM_WORDS..)?;
                 meeting.queues.heap().view(shared)?.write(&bits)?;
                 meeting.reduce(shared.cast()?, shared.cast()?, 8, combine::and::<u64>)?;
                 meeting.queues.heap().view(shared)?.read(&mut bits)
@@ -221,6 +222,8 @@ pub fn destroy(call: Call, handle: TeamHandle) {
     }
     let runtime = Runtime::get(call);
     runtime.contexts.destroy_where(call, |owner| owner == handle);
+    let scratch = call.check(runtime.teams.scratch(team));
+    waiting(call, |queues| queues.heap().view(scratch)?.write(&[0; SLOT_WORDS]));
     runtime.teams.set_vacant(team.slot, true);
     // SAFETY: `create` made the box, and by the contract this is the handle's last use.
     drop(unsafe { Box::from_raw(handle.0) });

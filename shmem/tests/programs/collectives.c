@@ -20,6 +20,14 @@ static void exercise(shmem_team_t team)
         CHECK(shmem_broadcast(team, dest, source, 3, root) == 0);
         CHECK(dest[0] == 100000L * root && dest[2] == 100000L * root + 2);
     }
+    /* A root that never waits must not overrun the others. Seven longs are the most that it mails. */
+    for (int turn = 0; turn < 22; turn++) {
+        int count = turn < 20 ? 7 : 8, root = turn < 21 ? 0 : size - 1;
+        fill(self + turn, count);
+        shmem_broadcast(team, dest, source, (size_t)count, root);
+        CHECK(dest[count - 1] == 100000L * (root + turn) + count - 1);
+    }
+    fill(self, 3);
     shmem_fcollect(team, dest, source, 3);
     for (int i = 0; i < 3 * size; i++)
         CHECK(dest[i] == 100000L * (i / 3) + i % 3);
@@ -37,7 +45,7 @@ static void exercise(shmem_team_t team)
     for (int i = 0; i < 2 * size; i++)
         CHECK(dest[2 * i] == 100000L * (i / 2) + 3 * (2 * self + i % 2) && !dest[2 * i + 1]);
 
-    for (int count = 1; count <= LONG; count += LONG - 1) {
+    for (int count = 1; count <= LONG; count = count == 1 ? 9 : count + LONG - 9) {
         fill(self, count);
         shmem_max_reduce(team, dest, source, (size_t)count);
         shmem_sum_reduce(team, source, source, (size_t)count);
