@@ -101,7 +101,12 @@ impl Backlog {
             self.shared.progress.wait_while_for(&mut state, is_full, timeout);
         }
         if is_full(&mut state) {
-            return Err(crate::Error::TimedOut { what: "room in a stream", after: timeout }.into());
+            return Err(crate::Error::TimedOut {
+                what: "room in a stream",
+                after: timeout,
+                oldest: None,
+            }
+            .into());
         }
         if state.tasks.is_empty()
             && let Some(runner) = state.runner.take()
