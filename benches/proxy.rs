@@ -13,8 +13,8 @@ use side_by_side::{beside, compare, time};
 use udma::proxy::{Address, Client, Outcome, Request, Server};
 use udma::rma::Rma;
 
-const TRIPS: u32 = 20_000;
-const MESSAGES: u32 = 200_000;
+const TRIPS: u32 = 2_000;
+const MESSAGES: u32 = 10_000;
 const SLOTS: usize = 64;
 const TO: Address = Address::new(0x0101, 0);
 
@@ -112,8 +112,8 @@ fn puts(rma: &mut Rma, len: usize) {
     let own = || {
         let mut context = rma.context().unwrap();
         context.connect_all().unwrap();
-        time(TRIPS, || {
-            (0..TRIPS).for_each(|_| context.put_nbi(black_box(bytes), bytes, 1).unwrap());
+        time(MESSAGES, || {
+            (0..MESSAGES).for_each(|_| context.put_nbi(black_box(bytes), bytes, 1).unwrap());
             context.quiet().unwrap();
         })
     };
@@ -121,8 +121,8 @@ fn puts(rma: &mut Rma, len: usize) {
         let (mut server, mut context) = (Server::new(), rma.context().unwrap());
         context.connect_all().unwrap();
         server.register_rma(0, context).unwrap();
-        served(server, TRIPS, |client| {
-            (0..TRIPS).for_each(|_| client.rma(0).put(black_box(bytes), bytes, 1).unwrap());
+        served(server, MESSAGES, |client| {
+            (0..MESSAGES).for_each(|_| client.rma(0).put(black_box(bytes), bytes, 1).unwrap());
             client.rma(0).quiet().unwrap();
         })
     };

@@ -18,7 +18,7 @@ use side_by_side::{beside, compare, time};
 use udma::rma::Rma;
 use udma::sync::{Epoch, Shape, Window};
 
-const TRIPS: u32 = 20_000;
+const TRIPS: u32 = 2_000;
 /// Looks before the core is given away, in case the other thread needs it.
 const SPINS: u32 = 4096;
 

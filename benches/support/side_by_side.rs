@@ -7,7 +7,7 @@ use std::time::Instant;
 mod apart;
 use apart::Apart;
 
-const REPEATS: usize = 15;
+const REPEATS: usize = 101;
 
 /// Nanoseconds for each of the `count` things that `body` does.
 pub fn time(count: u32, body: impl FnOnce()) -> f64 {
