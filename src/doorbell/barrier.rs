@@ -43,6 +43,18 @@ barrier! {
     armed, x86_64: "mfence", aarch64: "dmb osh"
 }
 
+/// Starts to take over the cache line of `place`, so that a store to it holds up no later barrier.
+#[inline(always)]
+pub fn prefetch_for_write<T>(place: &T) {
+    // SAFETY: a prefetch changes no memory and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
+    }
+}
+
 /// Writes a block to a device page in one burst.
 ///
 /// # Safety

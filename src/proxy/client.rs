@@ -14,6 +14,9 @@ use super::sleep::Sleeper;
 use super::{Address, Error, Result};
 use crate::rma::Plain;
 
+/// How often a client whose ring is full looks for half of it, before it settles for one slot.
+const LOOKS_FOR_HALF: u32 = 64;
+
 /// Sends messages to a [`Server`](super::Server), which serves them in order. Dropping it sends
 /// its quit, and never waits.
 ///
@@ -149,6 +152,13 @@ impl Client {
 
     #[inline(never)]
     fn wait_for_room(&mut self) -> Result<()> {
+        // Taking each slot as it is freed would fight the server for the line that it is in.
+        for _ in 0..LOOKS_FOR_HALF {
+            if self.requests.has_room(SLOTS / 2) {
+                return Ok(());
+            }
+            std::hint::spin_loop();
+        }
         self.link.wait(&self.link.room, self.timeout, || self.requests.has_room(2))
     }
 

@@ -6,7 +6,7 @@
 //! const ADD: Address = Address::new(0x0101, 0);
 //!
 //! let (mut server, mut total) = (Server::new(), 0);
-//! server.register_function(ADD, |request: &mut Request| {
+//! server.register_function(ADD, move |request: &mut Request| {
 //!     total += request.body::<u64>()?;
 //!     request.reply(&total);
 //!     Ok(Outcome::Done)

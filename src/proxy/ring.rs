@@ -78,6 +78,12 @@ impl<const N: usize> Consumer<N> {
         (head & VALID != 0).then_some((head, &slot.body))
     }
 
+    /// The head of a slot beyond the next, for prefetching.
+    #[inline(always)]
+    pub(super) fn ahead(&self, distance: usize) -> &AtomicU64 {
+        &self.slots[(self.cursor + distance) % N].head
+    }
+
     /// Frees the message that [`Self::peek`] has found.
     #[inline(always)]
     pub(super) fn pop(&mut self) {
