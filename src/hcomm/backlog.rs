@@ -101,12 +101,7 @@ impl Backlog {
             self.shared.progress.wait_while_for(&mut state, is_full, timeout);
         }
         if is_full(&mut state) {
-            return Err(crate::Error::TimedOut {
-                what: "room in a stream",
-                after: timeout,
-                oldest: None,
-            }
-            .into());
+            return Err(crate::Error::timed_out("room in a stream", timeout).into());
         }
         if state.tasks.is_empty()
             && let Some(runner) = state.runner.take()

@@ -54,12 +54,7 @@ impl Communicator {
         }
         lock.released.wait_while_for(&mut holder, |holder| holder.is_some(), timeout);
         if holder.is_some() {
-            return Err(crate::Error::TimedOut {
-                what: "a communicator",
-                after: timeout,
-                oldest: None,
-            }
-            .into());
+            return Err(crate::Error::timed_out("a communicator", timeout).into());
         }
         *holder = Some(me);
         drop(holder);

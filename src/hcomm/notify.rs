@@ -68,7 +68,7 @@ pub(super) fn wait_for<T>(
     context.set_timeout(Some(timeout));
     context.wait_for_pe(pe, |_| Ok(look())).map_err(|error| match error {
         rma::Error::Driver(crate::Error::TimedOut { after, .. }) if after == timeout => {
-            crate::Error::TimedOut { what: AWAITED, after, oldest: None }.into()
+            crate::Error::timed_out(AWAITED, after).into()
         }
         other => other.into(),
     })
