@@ -13,6 +13,8 @@ pub mod device;
 pub mod doorbell;
 mod error;
 pub mod hcomm;
+#[cfg(feature = "arbitrary")]
+pub mod fuzzing;
 mod hint;
 pub mod job;
 #[cfg(feature = "log")]

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::net::TcpStream;
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, process};
 
@@ -40,20 +41,28 @@ impl Job {
         if JOINED.swap(true, Ordering::Relaxed) {
             return Err(JobError::AlreadyJoined);
         }
-        let (mut client, rank, size) = match contact {
+        match contact {
             Contact::Descriptor { fd, rank, size } => {
                 let socket = os::take_inherited_socket(fd)
                     .map_err(|cause| JobError::BadDescriptor { fd, cause })?;
-                (Client::new(socket)?, rank, size)
+                Self::with_pmi_socket(socket, rank, size)
             }
             Contact::Port { address, id } => {
                 let socket = TcpStream::connect(&address)
                     .map_err(|cause| JobError::Unreachable { address, cause })?;
                 let mut client = Client::new(socket.into())?;
                 let (rank, size) = client.introduce(id)?;
-                (client, rank, size)
+                Self::join(client, rank, size)
             }
-        };
+        }
+    }
+
+    /// Joins a job through a stream socket to a PMI-1 launcher, whatever the environment says.
+    pub fn with_pmi_socket(socket: OwnedFd, rank: usize, size: usize) -> Result<Self, JobError> {
+        Self::join(Client::new(socket)?, rank, size)
+    }
+
+    fn join(mut client: Client, rank: usize, size: usize) -> Result<Self, JobError> {
         check_rank(rank, size)?;
         client.init()?;
         Ok(Self { rank, size, peers: Peers::Launcher(client) })
