@@ -1,22 +1,24 @@
-//! `udma decode`: an entry in hex becomes JSON, or the same fields laid out for reading.
+//! `udma decode`: finding the entries in pasted hex, and printing each as JSON or for reading.
 
-use std::fmt::Write;
+use std::fmt::Display;
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
-use serde_json::{Value, json};
-use udma::cq::{Cqe, CqeError, Entry, Side, Status};
-use udma::sqe::{BLOCK_BYTES, Block, Decoded, MAX_BLOCKS};
-use zerocopy::{FromBytes, IntoBytes};
+use udma::cq::Cqe;
+use udma::sqe::{BLOCK_BYTES, Block, Depth, MAX_BLOCKS};
+use zerocopy::{FromBytes, transmute};
 
-use super::completion::CompletionJson;
-use super::lines::Input;
-use super::request::RequestJson;
-use super::values::parse_bytes;
+use super::explain::{self, Explanation};
+use super::lines::{Filter, Input, Report};
+use super::paste::{Piece, Reader};
+
+/// The deepest completion ring.
+const MAX_DUMP_BYTES: usize = BLOCK_BYTES << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What each line holds
+    /// What the input holds: an entry on each line, or a ring from `xxd` or `hexdump -C`
     kind: Kind,
     /// Print one JSON object a line
     #[arg(long)]
@@ -33,111 +35,132 @@ enum Kind {
     Cqe,
 }
 
-/// What an entry says.
-struct Explanation {
-    headline: String,
-    fields: Value,
-}
-
 pub fn run(Args { kind, json, input }: Args) -> Result<ExitCode> {
-    input.convert_lines(|number, text| {
-        let bytes = parse_bytes(text)?;
-        let explanation = match kind {
-            Kind::Wqe => explain_wqe(&bytes)?,
-            Kind::Cqe => explain_cqe(&bytes)?,
-        };
-        if json { Ok(explanation.fields.to_string()) } else { explanation.breakdown(number) }
-    })
+    input.run(Decoder { kind, json, reader: Reader::new(MAX_DUMP_BYTES) })
 }
 
-fn explain_wqe(bytes: &[u8]) -> Result<Explanation> {
-    let given = bytes.len() / BLOCK_BYTES;
+struct Decoder {
+    kind: Kind,
+    json: bool,
+    reader: Reader,
+}
+
+impl Filter for Decoder {
+    fn line(&mut self, number: u64, text: &str, report: &mut Report) -> io::Result<()> {
+        let pieces = self.reader.line(number, text);
+        self.print_pieces(pieces, report)
+    }
+
+    fn end(&mut self, report: &mut Report) -> io::Result<()> {
+        let pieces = self.reader.end();
+        self.print_pieces(pieces, report)
+    }
+}
+
+impl Decoder {
+    fn print_pieces(&self, pieces: Vec<(u64, Piece)>, report: &mut Report) -> io::Result<()> {
+        pieces.into_iter().try_for_each(|(line, piece)| match (piece, self.kind) {
+            (Piece::Entry(bytes), Kind::Wqe) => self.print(line, lone_wqe(&bytes), report),
+            (Piece::Entry(bytes), Kind::Cqe) => self.print(line, lone_cqe(&bytes), report),
+            (Piece::Dump { start, bytes }, _) => self.print_dump(line, start, &bytes, report),
+            (Piece::Fault(error), _) => report.print(line, Err(error)),
+        })
+    }
+
+    fn print(
+        &self,
+        line: impl Display,
+        entry: Result<Explanation>,
+        report: &mut Report,
+    ) -> io::Result<()> {
+        let text = entry.and_then(|entry| {
+            if self.json { Ok(entry.fields.to_string()) } else { entry.breakdown(&line) }
+        });
+        report.print(line, text)
+    }
+
+    fn print_dump(
+        &self,
+        line: u64,
+        start: u64,
+        bytes: &[u8],
+        report: &mut Report,
+    ) -> io::Result<()> {
+        let place = |block: usize| {
+            format!("{line}, offset {:#x}", start.wrapping_add((block * BLOCK_BYTES) as u64))
+        };
+        let (mut blocks, rest) = (whole_blocks(bytes), bytes.len() % BLOCK_BYTES);
+        let end = blocks.len();
+        let mut at = 0;
+        if matches!(self.kind, Kind::Wqe) && end.is_power_of_two() && end >= Depth::MIN as usize {
+            // The first blocks of a ring may be the rest of its last WQE.
+            blocks.extend_from_within(..MAX_BLOCKS - 1);
+            while at < end {
+                at += span(&blocks[at]);
+            }
+            at -= end;
+        }
+        while at < end {
+            let zeros =
+                blocks[at..end].iter().take_while(|&&block| block == Block::default()).count();
+            if zeros != 0 {
+                if !self.json {
+                    let (place, noun) = (place(at), if zeros == 1 { "block" } else { "blocks" });
+                    report.print(line, Ok(format!("line {place}: {zeros} {noun} of zeros")))?;
+                }
+                at += zeros;
+                continue;
+            }
+            let (entry, len) = match self.kind {
+                Kind::Wqe => (explain::wqe(&blocks[at..]), span(&blocks[at])),
+                Kind::Cqe => (explain::cqe(&transmute!(blocks[at])), 1),
+            };
+            self.print(place(at), entry, report)?;
+            at += len;
+        }
+        if rest != 0 {
+            let error = anyhow!(
+                "the dump ends {rest} bytes into a block of {BLOCK_BYTES}; dump whole entries"
+            );
+            report.print(place(end), Err(error))?;
+        }
+        Ok(())
+    }
+}
+
+/// The blocks from `first` to the next WQE. With no length to go by, that may be the next block.
+fn span(first: &Block) -> usize {
+    first.wqe_blocks().unwrap_or(1)
+}
+
+fn whole_blocks(bytes: &[u8]) -> Vec<Block> {
+    bytes.as_chunks::<BLOCK_BYTES>().0.iter().map(|&block| transmute!(block)).collect()
+}
+
+fn lone_wqe(bytes: &[u8]) -> Result<Explanation> {
+    let (blocks, given) = (whole_blocks(bytes), bytes.len() / BLOCK_BYTES);
     ensure!(
         bytes.len().is_multiple_of(BLOCK_BYTES) && (1..=MAX_BLOCKS).contains(&given),
         "a WQE is 1 to {MAX_BLOCKS} blocks of {BLOCK_BYTES} bytes, but the line has {} bytes; \
-         put one whole WQE on each line",
+         put one whole WQE on each line, or paste a dump with its offsets",
         bytes.len()
     );
-    let mut blocks = vec![Block::default(); given];
-    blocks.as_mut_bytes().copy_from_slice(bytes);
-
-    let decoded = Decoded::new(&blocks)?;
-    let (opcode, needed) = (blocks[0].opcode()?, blocks[0].wqe_blocks()?);
+    let explanation = explain::wqe(&blocks)?;
+    let (opcode, needed) = (blocks[0].opcode()?, span(&blocks[0]));
     // With no published layout there is no known length to hold the line to.
     ensure!(
         given == needed || !opcode.has_layout(),
         "the line has {given} blocks, but this {opcode} has {needed}; put one WQE on each line"
     );
-    let size = match given {
-        _ if !opcode.has_layout() => "header only (no published layout)".into(),
-        1 => "1 block".into(),
-        _ => format!("{given} blocks"),
-    };
-    let owner = u8::from(blocks[0].control().owner());
-    Ok(Explanation {
-        headline: format!("{opcode} ({:#04x}), {size}, owner {owner}", opcode as u8),
-        fields: serde_json::to_value(RequestJson::from(decoded.request()))?,
-    })
+    Ok(explanation)
 }
 
-fn explain_cqe(bytes: &[u8]) -> Result<Explanation> {
-    let cqe = Cqe::read_from_bytes(bytes).map_err(|_| {
+fn lone_cqe(bytes: &[u8]) -> Result<Explanation> {
+    explain::cqe(&Cqe::read_from_bytes(bytes).map_err(|_| {
         let (size, given) = (size_of::<Cqe>(), bytes.len());
-        anyhow!("a CQE is {size} bytes, but the line has {given}; put one whole CQE on each line")
-    })?;
-    match Entry::decode(&cqe) {
-        Ok(entry) => Ok(Explanation {
-            headline: match entry.side {
-                Side::FlushDone { .. } => "flush_done (the queue's flush has ended)".into(),
-                _ => entry.status.to_string(),
-            },
-            fields: serde_json::to_value(CompletionJson::from(entry))?,
-        }),
-        // A poll reports this as the entry's outcome, so it is a result and not a bad line.
-        Err(error @ CqeError::InvalidStatus { code, subcode }) => {
-            let status = Status::from(error);
-            Ok(Explanation {
-                headline: status.to_string(),
-                fields: json!({
-                    "error": status.name(),
-                    "status_code": code,
-                    "substatus_code": subcode,
-                }),
-            })
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
-impl Explanation {
-    /// The headline, then a row for each key and for each element of a list.
-    fn breakdown(&self, number: u64) -> Result<String> {
-        let mut text = format!("line {number}: {}", self.headline);
-        let mut row = |label: &str, value| write!(text, "\n  {label:<15} {}", plain(value));
-        for (key, value) in self.fields.as_object().into_iter().flatten() {
-            match value {
-                Value::Array(items) if !items.is_empty() => {
-                    for (index, item) in items.iter().enumerate() {
-                        row(&format!("{key}[{index}]"), item)?;
-                    }
-                }
-                _ => row(key, value)?,
-            }
-        }
-        Ok(text)
-    }
-}
-
-/// A value without JSON's punctuation.
-fn plain(value: &Value) -> String {
-    match value {
-        Value::Bool(_) | Value::Number(_) => value.to_string(),
-        Value::String(text) if !text.is_empty() => text.clone(),
-        Value::Object(fields) => {
-            let pairs = fields.iter().map(|(key, value)| format!("{key}={}", plain(value)));
-            pairs.collect::<Vec<_>>().join(" ")
-        }
-        // No token, no bytes or no SGEs.
-        Value::Null | Value::String(_) | Value::Array(_) => "none".into(),
-    }
+        anyhow!(
+            "a CQE is {size} bytes, but the line has {given}; put one whole CQE on each line, or \
+             paste a dump with its offsets"
+        )
+    })?)
 }

@@ -1,5 +1,6 @@
 //! `udma encode`: a request and its place in a ring become the bytes of a WQE.
 
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
@@ -8,7 +9,7 @@ use serde_json::error::Category;
 use serde_json::json;
 use udma::sqe::Position;
 
-use super::lines::Input;
+use super::lines::{Filter, Input, Report};
 use super::request::RequestJson;
 
 #[derive(clap::Args)]
@@ -32,17 +33,27 @@ struct Ring {
     pi: u32,
 }
 
+struct Encoder;
+
+impl Filter for Encoder {
+    fn line(&mut self, number: u64, text: &str, report: &mut Report) -> io::Result<()> {
+        report.print(number, encode(text))
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
-    args.input.convert_lines(|_, text| {
-        let Line { ring, request } = parse(text)?;
-        let wqe = request.encode(Position::new(ring.depth, ring.pi)?)?;
-        let result = json!({
-            "bytes": hex::encode(wqe.as_bytes()),
-            "blocks": wqe.blocks().len(),
-            "doorbell": wqe.doorbell().0,
-        });
-        Ok(result.to_string())
-    })
+    args.input.run(Encoder)
+}
+
+fn encode(text: &str) -> Result<String> {
+    let Line { ring, request } = parse(text)?;
+    let wqe = request.encode(Position::new(ring.depth, ring.pi)?)?;
+    let result = json!({
+        "bytes": hex::encode(wqe.as_bytes()),
+        "blocks": wqe.blocks().len(),
+        "doorbell": wqe.doorbell().0,
+    });
+    Ok(result.to_string())
 }
 
 fn parse(text: &str) -> Result<Line> {

@@ -1,5 +1,6 @@
 //! The loop of a filter: each line gives a result or a message, and a bad one stops nothing.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::PathBuf;
@@ -15,16 +16,26 @@ const UNWRITABLE: &str = "cannot write the output";
 /// Where the lines come from.
 #[derive(clap::Args)]
 pub struct Input {
-    /// The file to read, with one entry a line; `-` is standard input
+    /// The file to read; `-` is standard input
     #[arg(default_value = "-")]
     file: PathBuf,
 }
 
+/// What turns lines into results.
+pub trait Filter {
+    /// Takes a line that is trimmed and not blank.
+    fn line(&mut self, number: u64, text: &str, report: &mut Report) -> io::Result<()>;
+
+    /// Reports what was held back for further lines.
+    fn end(&mut self, _: &mut Report) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Input {
-    /// Prints `convert(number, text)` for each line that is not blank.
-    pub fn convert_lines(self, convert: impl Fn(u64, &str) -> Result<String>) -> Result<ExitCode> {
+    pub fn run(self, filter: impl Filter) -> Result<ExitCode> {
         let mut report = Report { out: BufWriter::new(io::stdout().lock()), failed: false };
-        if let Err(error) = self.pump(&mut report, convert) {
+        if let Err(error) = self.pump(&mut report, filter) {
             // A reader that has seen enough, such as `head`, is not a fault.
             if error.downcast_ref().map(io::Error::kind) != Some(ErrorKind::BrokenPipe) {
                 return Err(error);
@@ -40,11 +51,7 @@ impl Input {
         })
     }
 
-    fn pump(
-        &self,
-        report: &mut Report,
-        convert: impl Fn(u64, &str) -> Result<String>,
-    ) -> Result<()> {
+    fn pump(&self, report: &mut Report, mut filter: impl Filter) -> Result<()> {
         let unreadable = || format!("cannot read {}", self.file.display());
         let mut input = BufReader::with_capacity(64 * 1024, self.open().with_context(unreadable)?);
         let mut line = Vec::new();
@@ -59,16 +66,17 @@ impl Input {
                 break;
             }
             let content = line.strip_suffix(b"\n").unwrap_or(&line);
-            let result = match text(content) {
-                Ok("") => continue,
-                text => text.and_then(|text| convert(number, text)),
-            };
-            report.print(number, result).context(UNWRITABLE)?;
+            match text(content) {
+                Ok("") => Ok(()),
+                Ok(text) => filter.line(number, text, report),
+                Err(error) => report.print(number, Err(error)),
+            }
+            .context(UNWRITABLE)?;
             if content.len() > MAX_LINE_BYTES {
                 input.skip_until(b'\n').with_context(unreadable)?;
             }
         }
-        Ok(())
+        filter.end(report).and_then(|()| report.out.flush()).context(UNWRITABLE)
     }
 }
 
@@ -83,13 +91,15 @@ fn text(line: &[u8]) -> Result<&str> {
     Ok(text)
 }
 
-struct Report {
+/// Where results and messages go.
+pub struct Report {
     out: BufWriter<io::StdoutLock<'static>>,
     failed: bool,
 }
 
 impl Report {
-    fn print(&mut self, number: u64, result: Result<String>) -> io::Result<()> {
+    /// `line` is the line's number, with anything else that places the result.
+    pub fn print(&mut self, line: impl Display, result: Result<String>) -> io::Result<()> {
         let error = match result {
             Ok(text) => return writeln!(self.out, "{text}"),
             Err(error) => error,
@@ -100,7 +110,7 @@ impl Report {
         // A message may quote the input, which must not drive that terminal.
         let message = format!("{error:#}").replace(char::is_control, "\u{fffd}");
         // The exit status still tells of the bad line, so a lost message need not stop the rest.
-        _ = io::stderr().write_all(format!("udma: line {number}: {message}\n").as_bytes());
+        _ = io::stderr().write_all(format!("udma: line {line}: {message}\n").as_bytes());
         Ok(())
     }
 }

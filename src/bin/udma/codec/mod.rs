@@ -3,6 +3,9 @@
 mod completion;
 pub mod decode;
 pub mod encode;
+mod explain;
 mod lines;
+mod paste;
 mod request;
+mod unused;
 mod values;

@@ -2,31 +2,13 @@
 
 use std::fmt::{Display, LowerHex};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::Result;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::serde_conv;
 use udma::sqe::{Id, Key, Token, Tpn};
 
-/// Bytes in memory order. Spaces or commas may split them into groups, each with or without `0x`.
-pub fn parse_bytes(text: &str) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    for group in text.split(|c: char| c.is_whitespace() || c == ',') {
-        let digits = strip_0x(group).unwrap_or(group);
-        // `hex` tests the length first, and names only one byte of a wider character.
-        if let Some(stray) = digits.chars().find(|c| !c.is_ascii_hexdigit()) {
-            bail!("{stray:?} is not a hex digit; give only the bytes, in hex");
-        }
-        bytes.extend(hex::decode(digits).map_err(|_| {
-            anyhow!("an odd number of hex digits ({}); write two for each byte", digits.len())
-        })?);
-    }
-    Ok(bytes)
-}
-
-fn strip_0x(text: &str) -> Option<&str> {
-    text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
-}
+use super::paste::{parse_bytes, strip_0x};
 
 /// A byte string, as plain hex.
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,9 @@
 //! `udma encode` and `udma decode`, run as a user runs them.
 
+mod dumps;
+#[path = "../support/mod.rs"]
 mod support;
+mod warnings;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
