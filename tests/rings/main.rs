@@ -11,53 +11,20 @@ mod ending;
 mod model;
 mod posting;
 mod receiving;
+mod setup;
 #[path = "../support/mod.rs"]
 mod support;
 mod vendor_faults;
-
-use std::time::Duration;
+mod world;
 
 use udma::cq::{Arrival, Cqe, Entry, InlineData, Side};
-use udma::sqe::{Counter, Eid, Id, Request};
-use udma::{
-    Completion, Device, GroupConfig, Peer, QueueAddress, QueueConfig, QueueGroup, QueuePair,
-    RemoteSegment, Result, Rights, SegmentDescriptor, Status,
+use udma::sqe::{Counter, Request};
+use udma::{Completion, Device, Peer, QueueConfig, QueuePair, RemoteSegment, Result, Status};
+
+use crate::setup::{
+    DEPTH, REMOTE_LEN, STARTS, asks_for_cqe, config, far_side, field, group_of_two, starting_at,
 };
-
 use crate::support::plain::{Plain, Settings};
-
-const DEPTH: u32 = 64;
-const REMOTE_ADDR: u64 = 0x10_0000;
-const REMOTE_LEN: usize = 1 << 20;
-/// Starts that put each narrower copy of a counter just short of its wrap.
-const STARTS: [u32; 5] = [0, (1 << 16) - 3, (1 << 22) - 3, (1 << 24) - 3, u32::MAX - 2];
-
-/// Nothing arrives while a test waits, so its waits can be short.
-fn config() -> QueueConfig {
-    QueueConfig { send_depth: DEPTH, timeout: Duration::from_millis(5), ..QueueConfig::default() }
-}
-
-fn starting_at(first: u32) -> Settings {
-    Settings { first: Counter(first), ..Settings::default() }
-}
-
-/// A peer and a segment of its, neither of which exists.
-fn far_side(device: &Device) -> (Peer, RemoteSegment) {
-    let (id, token, device_id) = (Id::new(9).unwrap(), None, device.info().id);
-    let peer = device.connect(&QueueAddress { device: device_id, eid: Eid(2), id, token }).unwrap();
-    let (addr, len, rights) = (REMOTE_ADDR, REMOTE_LEN as u64, Rights::All);
-    let descriptor = SegmentDescriptor { device: device_id, id, token, addr, len, rights };
-    let remote = peer.import(&descriptor).unwrap();
-    (peer, remote)
-}
-
-/// A group with the smallest CQs that serve two queues.
-fn group_of_two(device: &Device) -> (QueueGroup, [Id; 2]) {
-    let depths = GroupConfig { send_depth: 4 * DEPTH, receive_depth: 4 * DEPTH, events: true };
-    let mut group = device.queue_group(&depths).unwrap();
-    let ids = [(); 2].map(|()| group.add(&config()).unwrap());
-    (group, ids)
-}
 
 /// One queue pair, and the device's side of it.
 struct Rig {
@@ -123,15 +90,6 @@ impl Rig {
     fn ends(&mut self) -> Vec<(u64, Status)> {
         self.polled().iter().map(|completion| (completion.id, completion.status)).collect()
     }
-}
-
-/// The `len`-byte little-endian field at `offset` of a WQE.
-fn field(wqe: &[u8], offset: usize, len: usize) -> u64 {
-    wqe[offset..][..len].iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}
-
-fn asks_for_cqe(wqe: &[u8]) -> bool {
-    wqe[2] & 0x20 != 0
 }
 
 /// The local memory that the first SGE of a plain write or read names.
