@@ -92,7 +92,9 @@ impl QueueGroup {
         if limit == 1 {
             return Ok(self.poll_one()?.map(each).map_or(0, |()| 1));
         }
-        if let Some(Queue { send, .. }) = self.queues.get_mut(self.running) {
+        if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
+            && !send.cursor.lent
+        {
             let mut count = run::<false>(&mut self.send_cq, send, limit, &mut each);
             if count == 0 {
                 count = run::<true>(&mut self.send_cq, send, limit, &mut each);
@@ -121,6 +123,7 @@ impl QueueGroup {
     #[inline(always)]
     pub(super) fn poll_plain(&mut self) -> Option<Completion> {
         if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
+            && !send.cursor.lent
             && let [slot] = self.send_cq.upcoming(1)
             && let Some(note) =
                 plain_success(slot, self.send_cq.expected(), &mut send.ring.split().1, |note| {

@@ -24,8 +24,9 @@ pub(super) struct Cursor {
     /// full ring, a new lap, a long silence, a stop) all hide behind this one comparison.
     pub(super) limit: Counter,
     stamp: Control,
-    /// Whether a batch took a copy and has not brought it back.
-    lent: bool,
+    /// Whether a batch took a copy and has not brought it back. Its notes then look like those of
+    /// outstanding WQEs, so no CQE may be matched on a note alone.
+    pub(super) lent: bool,
 }
 
 impl Cursor {

@@ -102,6 +102,16 @@ fn a_forgotten_batch_posts_nothing_and_leaves_no_buffer_to_later_requests() {
 }
 
 #[test]
+fn a_cqe_for_a_forgotten_batch_is_a_stray() {
+    for limit in [1, 16] {
+        let mut rig = after_a_forgotten_batch();
+        rig.complete(1, Success);
+        assert_err!(rig.pair.poll(limit, drop), Error::StrayCompletion { .. });
+        assert_eq!(rig.pair.free_blocks(), DEPTH);
+    }
+}
+
+#[test]
 fn a_forgotten_batch_hides_no_later_failure() {
     let mut rig = after_a_forgotten_batch();
     rig.complete(1, Success);
