@@ -11,13 +11,13 @@ use arbitrary::Arbitrary;
 use udma::cq::{Arrival, Cqe, Entry};
 use udma::doorbell::CQ_INDEX_MASK;
 use udma::fuzzing::Direction;
-use udma::sqe::{Id, Sge};
+use udma::sqe::{Counter, Id, Sge};
 use udma::{
-    Buffer, Completion, Device, GroupConfig, Message, QueueConfig, QueueGroup, RemoteSegment, Wake,
-    Work,
+    Buffer, Completion, Device, GroupConfig, Message, QueueConfig, QueueGroup, RemoteSegment,
+    Status, Wake, Work,
 };
 use udma_fuzz::setup::{DEPTH, far_side};
-use udma_fuzz::support::plain::{Plain, Queue};
+use udma_fuzz::support::plain::{GUARD, Plain, Queue};
 use udma_fuzz::{Damage, Variant};
 use zerocopy::IntoBytes;
 
@@ -44,8 +44,8 @@ enum Step {
     Flush,
     Recover,
     Remove,
-    /// The device succeeds with the WQE that ends this many blocks before the doorbell.
-    Complete(u8),
+    /// The device succeeds with the WQE that ends this far from the doorbell, on either side.
+    Complete(i8),
     EndFlush,
     /// The device writes a CQE for this queue that says anything.
     Forge(Direction, Entry, Damage),
@@ -197,11 +197,11 @@ impl World {
         cq.push(cqe);
     }
 
-    fn complete(&mut self, index: usize, back: u32, flush_done: bool) {
+    fn complete(&mut self, index: usize, by: i32, flush_done: bool) {
         let mut cqe = {
             let queue = &self.plain.hardware().queues[index];
             queue
-                .completion(udma::sqe::Counter(queue.doorbell()) - back, udma::Status::Success)
+                .completion(Counter(queue.doorbell().wrapping_add_signed(by)), Status::Success)
                 .encode()
         };
         cqe.head = { cqe.head }.with_flush_done(flush_done);
@@ -210,9 +210,8 @@ impl World {
 
     fn scribble(&self, index: usize, byte: u8) {
         let queue = &self.plain.hardware().queues[index];
-        let guard = udma_fuzz::support::plain::GUARD;
         (0..DEPTH as usize)
-            .for_each(|block| queue.guarded_ring.write(guard + 64 * block, [byte; 64]));
+            .for_each(|block| queue.guarded_ring.write(GUARD + 64 * block, [byte; 64]));
         for memory in queue.receive.iter().flatten() {
             (0..memory.0.len()).step_by(4).for_each(|at| memory.write(at, [byte; 4]));
         }
@@ -232,7 +231,7 @@ impl World {
             }
             (Step::Arm, _) => _ = self.group.arm(Wake::Any),
             (Step::Remove, _) => _ = self.group.remove(queue),
-            (Step::Complete(back), _) => self.complete(index, back.into(), false),
+            (Step::Complete(by), _) => self.complete(index, by.into(), false),
             (Step::EndFlush, _) => self.complete(index, 0, true),
             (Step::Forge(direction, entry, damage), _) => {
                 let mut cqe = Entry { local_id: queue, ..entry }.encode();

@@ -108,6 +108,7 @@ fn a_star_with_no_start_no_end_or_too_far_an_end_is_refused() {
     let zeros = format!("00000000: {}\n*\n", "00".repeat(64));
     for (end, expected) in [
         ("", "line 2: no offset says where"),
+        ("00000000", "line 2: no offset says where"),
         ("ffffffffffffffc0", "line 3: the dump is longer than 67108864 bytes"),
         ("00000101", "line 3: the offset is 0x101"),
     ] {

@@ -57,7 +57,7 @@ impl Dump {
 
     /// Repeats the last row up to `offset`, if a `*` asked for that.
     fn fill_to(&mut self, offset: u64, max: usize) -> Result<()> {
-        let gap = self.star.take().and(offset.checked_sub(self.end()));
+        let gap = offset.checked_sub(self.end()).filter(|_| self.star.take().is_some());
         if let Some(gap) = gap.filter(|gap| gap.is_multiple_of(self.row_len as u64)) {
             self.reserve(gap, max)?;
             let row = &self.bytes[self.bytes.len() - self.row_len..];
