@@ -12,9 +12,9 @@ pub mod cq;
 pub mod device;
 pub mod doorbell;
 mod error;
-pub mod hcomm;
 #[cfg(feature = "arbitrary")]
 pub mod fuzzing;
+pub mod hcomm;
 mod hint;
 pub mod job;
 #[cfg(feature = "log")]

@@ -87,7 +87,9 @@ impl<'a> Run<'a> {
 
     fn aim(&self, request: &mut OwnedRequest) {
         if let OwnedPayload::Sges(sges) = &mut request.payload {
-            sges.iter_mut().for_each(|sge| self.aim_sge(sge));
+            for sge in sges {
+                self.aim_sge(sge);
+            }
         }
         let aim = |addr: &mut u64| {
             let place = self.stage.aim(*addr);

@@ -14,12 +14,12 @@ pub fn in_wqe(blocks: &[Block], request: Request) -> Option<String> {
     // These are for the ring, and no part of the request.
     blocks[0].0[0] = blocks[0].control().with_owner(false).with_bb_idx(0).into();
     let mut unused = vec![0; blocks.as_bytes().len()];
-    for at in 0..unused.len() {
+    for (at, found) in unused.iter_mut().enumerate() {
         let byte = blocks.as_bytes()[at];
         for bit in (0..8).map(|shift| 1 << shift).filter(|bit| byte & bit != 0) {
             blocks.as_mut_bytes()[at] = byte ^ bit;
             if Decoded::new(&blocks).is_ok_and(|wqe| wqe.request() == request) {
-                unused[at] |= bit;
+                *found |= bit;
             }
         }
         blocks.as_mut_bytes()[at] = byte;
