@@ -91,6 +91,11 @@ pub enum Error {
     #[error("cannot open the device {name:?}: {problem}")]
     BadDevice { name: String, problem: String },
 
+    #[error(
+        "this was made before a `fork`, and belongs to the parent process; open a device of the child's own"
+    )]
+    Forked,
+
     #[error("cannot {action}: {cause}{}", cure(cause))]
     System { action: &'static str, cause: io::Error },
 }
@@ -125,6 +130,7 @@ fn cure(cause: &io::Error) -> &'static str {
     match cause.raw_os_error() {
         Some(nix::libc::EMFILE) => "; raise the limit on open files (`ulimit -n`)",
         Some(nix::libc::ENOMEM) => "; ask for less memory, or raise the limit on it (`ulimit -v`)",
+        Some(nix::libc::EFBIG) => "; raise the limit on the size of files (`ulimit -f`)",
         _ => "",
     }
 }

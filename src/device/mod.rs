@@ -122,6 +122,14 @@ impl Device {
     /// Registers a vector's elements where they are; [`Segment::release`] gives it back.
     ///
     /// On a software device this is much slower for peers than [`Self::allocate`].
+    ///
+    /// Peers may write any bytes, so the elements must accept them all:
+    ///
+    /// ```compile_fail,E0277
+    /// fn expose(device: &udma::Device) {
+    ///     device.register(vec![true], udma::Rights::All).unwrap();
+    /// }
+    /// ```
     pub fn register<T: FromBytes + IntoBytes>(
         &self,
         values: Vec<T>,

@@ -31,6 +31,31 @@ atomics!(portable_atomic::AtomicU128);
 ///
 /// They are read and written by copy, or through atomics. A copy of 1, 2, 4 or 8 aligned bytes is
 /// one access; a longer one that races with a write may see any mix of old and new bytes.
+///
+/// Accesses of different sizes may race, as a peer's requests can on hardware, and each byte then
+/// reads as one that was written. Rust's memory model has no rule for this and calls it undefined,
+/// so here the crate relies on what lies beneath: every access is atomic or hidden from the
+/// compiler, and LLVM, x86-64 and aarch64 all define the result. Only accesses of the same size
+/// and place are ordered by `Acquire` and `Release`.
+///
+/// Safe code never gets a plain reference to the bytes:
+///
+/// ```compile_fail,E0308
+/// fn peek(segment: &udma::Segment) -> &[u8] {
+///     segment
+/// }
+/// ```
+///
+/// Nor does an atomic outlive their segment:
+///
+/// ```compile_fail,E0505
+/// # use std::sync::atomic::{AtomicU64, Ordering};
+/// fn late(segment: udma::Segment) -> u64 {
+///     let word = segment.atomic::<AtomicU64>(0).unwrap();
+///     drop(segment);
+///     word.load(Ordering::Relaxed)
+/// }
+/// ```
 #[repr(transparent)]
 pub struct SharedBytes([AtomicU8]);
 

@@ -13,6 +13,8 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
+use nix::sys::mman::{MmapAdvise, madvise};
 
 pub use bytes::{Atomic, SharedBytes};
 pub(crate) use bytes::{Borrowed, Source};
@@ -44,6 +46,17 @@ impl Mapping {
     pub fn anonymous(len: usize) -> Result<Self> {
         let pages = MmapOptions::new().len(len).map_anon().doing("map memory")?;
         Self::owning(pages.into()).doing("map memory")
+    }
+
+    /// [`Self::anonymous`] pages that are zero again in a forked child. Linux before 4.14 and some
+    /// emulators cannot do that, and there the child gets a copy.
+    pub(crate) fn wiped_on_fork(len: usize) -> Result<Self> {
+        let pages = Self::anonymous(len)?;
+        // SAFETY: the pages are new and ours, and any bytes are valid in them.
+        match unsafe { madvise(pages.start.cast(), len, MmapAdvise::MADV_WIPEONFORK) } {
+            Ok(()) | Err(Errno::EINVAL) => Ok(pages),
+            Err(errno) => Err(errno).doing("map memory"),
+        }
     }
 
     /// Takes over a mapping that is readable and writable, and whose file cannot shrink.

@@ -5,10 +5,11 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
+use nix::errno::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Mapping;
-use crate::error::Result;
+use crate::error::{Doing, Result};
 use crate::sqe::{Counter, Depth};
 
 /// One entry of a [`Ring`]. The ring's protocol says which side may touch it.
@@ -61,8 +62,12 @@ impl<T, N: Default> Ring<T, N> {
     /// Checks that the mapping is large enough and aligned.
     pub(crate) fn new(mapping: Mapping, depth: Depth) -> Result<Self> {
         let slots = mapping.start_of(depth.get() as usize)?;
-        let notes = (0..depth.get()).map(|_| N::default()).collect();
-        Ok(Self { slots, notes, depth, _mapping: mapping })
+        // Notes can take megabytes, for want of which the process must not abort.
+        let mut notes = Vec::new();
+        let reserved = notes.try_reserve_exact(depth.get() as usize);
+        reserved.map_err(|_| Errno::ENOMEM).doing("allocate a ring's notes")?;
+        notes.resize_with(depth.get() as usize, N::default);
+        Ok(Self { slots, notes: notes.into(), depth, _mapping: mapping })
     }
 }
 

@@ -19,6 +19,16 @@ const ALIGN: usize = 64;
 ///
 /// No peer can reach it, so between requests it is a plain byte slice. It starts zeroed, and is
 /// aligned to 64 bytes.
+///
+/// A reference to its bytes cannot last into a request:
+///
+/// ```compile_fail,E0505
+/// fn peek(pair: &mut udma::QueuePair, buffer: udma::Buffer, remote: &udma::RemoteSegment) -> u8 {
+///     let first = &buffer[0];
+///     pair.post(udma::Work::get(buffer, remote.at(0))).unwrap();
+///     *first
+/// }
+/// ```
 pub struct Buffer(Box<Part>);
 
 /// Boxed, so that a buffer moves through a queue as one word.

@@ -91,13 +91,15 @@ impl<M> Segment<M> {
             Err(error) => return Err(Rejected { error, returned: owner }),
         };
         let (device, id, addr) = (provider.info().id, registration.id(), memory.addr());
-        tracing::debug!(%id, addr, len, ?rights, "segment registered");
-        Ok(Self {
+        let segment = Self {
             memory,
             descriptor: SegmentDescriptor { device, id, token, addr, len: len as u64, rights },
             held: Some((registration, ManuallyDrop::new(owner))),
             _provider: provider.clone(),
-        })
+        };
+        // Only now: if a subscriber panics, the memory must be released before it is freed.
+        tracing::debug!(%id, addr, len, ?rights, "segment registered");
+        Ok(segment)
     }
 
     /// # Safety

@@ -229,7 +229,10 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         request.flags.cqe = true;
         // SAFETY: the caller's promise.
         unsafe { send.stage().write(request, Audience::Driver, 0, &mut None) }?;
-        send.ring();
+        // A doorbell's hook may panic, and the WQE must not then run after the borrow has ended.
+        let lent = Lent(self);
+        lent.0.queue_mut().send.ring();
+        std::mem::forget(lent);
         if self.take_last(Audience::Driver, |_| true) { Ok(()) } else { self.finish_call() }
     }
 

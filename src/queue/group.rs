@@ -57,10 +57,10 @@ pub(super) struct Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         if let Err(error) = self.jetty.destroy() {
-            tracing::error!(queue = %self.send.id, %error, "the device may still run; leaking its buffers");
             self.send.ring.notes().iter_mut().for_each(|note| std::mem::forget(note.buffer.take()));
             self.receive.iter_mut().for_each(ReceiveQueue::leak);
             std::mem::forget(self.bounce.take());
+            tracing::error!(queue = %self.send.id, %error, "the device may still run; leaking its buffers");
         }
     }
 }

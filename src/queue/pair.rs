@@ -20,6 +20,24 @@ use crate::sqe::{Limits, Opcode, Request, Sge};
 /// [`Device::queue_pair`](crate::Device::queue_pair) makes one that owns its completion rings.
 /// [`QueueGroup::pair`] lends one that shares them, and whose polls yield the whole group's
 /// completions.
+///
+/// It can move to another thread, but threads cannot share it:
+///
+/// ```compile_fail,E0277
+/// fn share(pair: &udma::QueuePair) -> &dyn Sync {
+///     pair
+/// }
+/// ```
+///
+/// A group cannot change while one of its queue pairs is lent:
+///
+/// ```compile_fail,E0499
+/// fn remove(group: &mut udma::QueueGroup, queue: udma::sqe::Id) {
+///     let mut pair = group.pair(queue).unwrap();
+///     group.remove(queue).unwrap();
+///     pair.drain().unwrap();
+/// }
+/// ```
 #[derive(Debug)]
 pub struct QueuePair<G = QueueGroup> {
     pub(super) group: G,

@@ -11,13 +11,14 @@ impl Queue {
     /// Moves the queue to the error state, unless it is already there.
     pub(super) fn stop(&mut self) -> Result<()> {
         if self.send.state == State::Ready {
-            tracing::debug!(queue = %self.send.id, "queue stopping");
             self.send.halt(State::Flushing);
             self.must_tell_device = true;
         }
         if self.must_tell_device {
             self.jetty.stop()?;
             self.must_tell_device = false;
+            // Only now: a subscriber may panic, and the device may have had borrowed memory.
+            tracing::debug!(queue = %self.send.id, "queue stopping");
         }
         Ok(())
     }

@@ -9,6 +9,14 @@ use crate::mapping::{Borrowed, SharedBytes, Source};
 
 /// The local side of a non-blocking transfer, which stays in use until `quiet`. It converts from a
 /// [`Sym`], meaning this rank's copy.
+///
+/// It does not convert from a slice, whose borrow could end first:
+///
+/// ```compile_fail,E0277
+/// fn fetch(rma: &mut udma::rma::Rma, array: udma::rma::Sym<u8>, into: &mut [u8]) {
+///     rma.get_nbi(into, array, 1).unwrap();
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Local<T> {
     pub(super) place: Place,

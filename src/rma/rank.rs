@@ -99,6 +99,7 @@ impl<R: Routing> Rma<R> {
     }
 
     fn allocate(&mut self, len: usize, align: usize, zeroed: bool) -> Result<Sym<u8>> {
+        self.check_process()?;
         let block =
             crate::Error::check_setting("an alignment", align as u64, 1, page_size() as u64)
                 .map_err(Error::from)
@@ -193,7 +194,16 @@ impl<R: Routing> Rma<R> {
         self.leave()
     }
 
+    /// A forked child shares the heap, so it must not zero a block there or mark the rank as gone.
+    fn check_process(&self) -> Result<()> {
+        match self.context.world.prober.is_forked() {
+            true => Err(crate::Error::Forked.into()),
+            false => Ok(()),
+        }
+    }
+
     fn leave(&mut self) -> Result<()> {
+        self.check_process()?;
         let quiet = self.context.quiet();
         self.context.own(LEFT)?.write(0, &1_u64.to_le_bytes())?;
         let verdict = self.meet(Verdict::LEAVING);

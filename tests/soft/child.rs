@@ -33,12 +33,23 @@ pub fn parents_card() -> Card {
 pub struct Child(process::Child);
 
 impl Child {
-    pub fn start(config: &Config, card: Option<Card>) -> Self {
+    /// What starts the running test again.
+    pub fn command(config: &Config) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
         // The harness names each thread after its test.
-        command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
+        command.args([
+            "--exact",
+            "--nocapture",
+            "--include-ignored",
+            thread::current().name().unwrap(),
+        ]);
         let seed = config.seed.map(|seed| format!(",seed={seed}")).unwrap_or_default();
         command.env(DEVICE, format!("{}{seed}", config.schedule));
+        command
+    }
+
+    pub fn start(config: &Config, card: Option<Card>) -> Self {
+        let mut command = Self::command(config);
         command.envs(card.map(|card| (CARD, hex::encode(card.to_bytes()))));
         Self(command.stdout(Stdio::null()).spawn().unwrap())
     }

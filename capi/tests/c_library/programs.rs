@@ -13,6 +13,11 @@ fn jobs_gather_and_abort() {
 }
 
 #[test]
+fn forks_deaths_and_limits() {
+    Program::build("tests/programs/faults.c").run_on_each_schedule(1);
+}
+
+#[test]
 fn raw_queues() {
     Program::build("tests/programs/queue.c").run_on_each_schedule(1);
 }

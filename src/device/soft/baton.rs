@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -25,6 +26,8 @@ pub(super) struct Held<'a, T> {
     /// Whether the value is to be lent once this is dropped.
     pub(super) lent: bool,
     _lock: MutexGuard<'a, ()>,
+    /// Or this would be `Sync` for a value that is only `Send`.
+    _value: PhantomData<&'a mut T>,
 }
 
 impl<T> Baton<T> {
@@ -66,7 +69,7 @@ impl<T> Baton<T> {
 
     fn hold(&self) -> Held<'_, T> {
         let lock = self.lock.lock();
-        Held { baton: self, lent: self.is_lent(), _lock: lock }
+        Held { baton: self, lent: self.is_lent(), _lock: lock, _value: PhantomData }
     }
 }
 

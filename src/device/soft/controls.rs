@@ -26,6 +26,7 @@ impl Controls {
     ///
     /// A link is cut by taking down the ports at both of its ends.
     pub fn set_port(&self, device: DeviceId, eid: Eid, up: bool) -> Result<()> {
+        self.0.opener.check()?;
         if device == self.0.id {
             return self.0.set_port(eid, up);
         }
@@ -37,6 +38,7 @@ impl Controls {
     /// Makes `fault` strike the WQE that the device starts after `after` more. Only `soft:strict`
     /// does this.
     pub fn inject(&self, fault: Fault, after: u64) -> Result<()> {
+        self.0.opener.check()?;
         self.0.config.check_fault(fault)?;
         self.0.faults.lock().plan(fault, after);
         Ok(())

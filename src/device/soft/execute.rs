@@ -261,7 +261,8 @@ impl Executor {
         match window.reach(step.addr, step.len, step.action)? {
             Some(remote) => {
                 step.count(window, self.weight);
-                Ok(step.apply(remote, &mut self.unflushed)?)
+                step.apply(remote, &mut self.unflushed)?;
+                if step.action.is_outbound() { Ok(()) } else { Ok(window.confirm_read()?) }
             }
             None if QUICK => Err(Halt::Stalled),
             None => {

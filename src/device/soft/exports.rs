@@ -195,7 +195,7 @@ impl Registration for Exported {
     }
 
     fn release(&mut self) -> Result<()> {
-        if self.node.is_forked() {
+        if self.node.opener.is_forked() {
             return Ok(());
         }
         let mut exports = self.node.exports.write();

@@ -237,12 +237,12 @@ pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<Grou
     Ok(GroupParts {
         send: send.into_parts(
             0,
-            inline.then(|| Box::new(retry) as _),
+            node.opener.hook(retry).filter(|_| inline),
             spec.events.then_some(arm_send),
         )?,
         receive: receive.into_parts(
             1,
-            Some(Box::new(deliver)),
+            node.opener.hook(deliver),
             spec.events.then_some(arm_receive),
         )?,
         control: Box::new(Control { shared, eid }),
@@ -264,6 +264,8 @@ impl Group for Control {
     }
 
     fn take_events(&mut self) -> Result<[bool; 2]> {
+        // The driver calls this before it arms or sleeps, so a child's wait ends here.
+        self.shared.node.opener.check()?;
         // Reading fails only when there is nothing to read.
         let count = self.shared.events.as_ref().and_then(|events| events.read().ok()).unwrap_or(0);
         let send = self.shared.send_raised.swap(false, SeqCst);

@@ -27,6 +27,7 @@ use crate::sqe::{BLOCK_BYTES, Counter, Depth, Eid, Id, Sge};
 const LATCH_OFFSET: usize = 0x100;
 
 pub(super) fn create(group: &Arc<Shared>, eid: Eid, spec: &JettySpec) -> Result<JettyParts> {
+    group.node.opener.check()?;
     let door = Door { token: spec.token, group: Arc::downgrade(group), header: None };
     let id = group.node.exports.write().queues.insert("the number of queues", door)?;
     let mut control = Box::new(SoftJetty { group: group.clone(), id, index: None, register: None });
@@ -82,25 +83,24 @@ fn create_send(jetty: &mut SoftJetty, eid: Eid, spec: &JettySpec) -> Result<Send
 }
 
 /// A hook that latches the producer index which `read` finds, and has the queue run.
-#[expect(clippy::unnecessary_wraps, reason = "a `Hook` is optional")]
 fn hook(
     group: &Arc<Shared>,
     index: usize,
     latch: Mapped<AtomicU32>,
     read: impl Fn(&AtomicU32) -> u32 + Send + 'static,
 ) -> Hook {
-    let group = group.clone();
-    Some(match group.node.config.schedule {
-        Schedule::Inline => Box::new(move || {
+    let (opener, group) = (&group.node.opener, group.clone());
+    match group.node.config.schedule {
+        Schedule::Inline => opener.hook(move || {
             latch.store(read(&latch), Release);
             // SAFETY: this is one of the group's hooks.
             unsafe { group.run_inline(index) };
         }),
-        Schedule::Async | Schedule::Strict => Box::new(move || {
+        Schedule::Async | Schedule::Strict => opener.hook(move || {
             latch.store(read(&latch), Release);
             group.summon();
         }),
-    })
+    }
 }
 
 fn create_receive(group: &Arc<Shared>, id: Id, depth: Depth) -> Result<ReceiveParts> {
@@ -112,13 +112,13 @@ fn create_receive(group: &Arc<Shared>, id: Id, depth: Depth) -> Result<ReceivePa
     group.node.exports.write().add_inbox(id, unit.header());
     group.receivers.lock().add(unit);
 
-    let group = group.clone();
+    let (opener, group) = (&group.node.opener, group.clone());
     let fetch = move || group.receivers.lock().unit(id).into_iter().for_each(ReceiveUnit::fetch);
     Ok(ReceiveParts {
         slots,
         indices,
         first,
-        record: Record::new(&page, 0, RQ_INDEX_MASK, Some(Box::new(fetch)))?,
+        record: Record::new(&page, 0, RQ_INDEX_MASK, opener.hook(fetch))?,
     })
 }
 
@@ -149,6 +149,7 @@ impl SoftJetty {
 
 impl Jetty for SoftJetty {
     fn stop(&mut self) -> Result<()> {
+        self.group.node.opener.check()?;
         self.group.receivers.lock().flush(self.id, &self.group.node);
         self.group.raise_for_messages();
         self.with_unit(|unit, cq| unit.as_mut().map(|unit| unit.stop(cq)));
@@ -156,18 +157,20 @@ impl Jetty for SoftJetty {
     }
 
     fn restart(&mut self) -> Result<()> {
+        self.group.node.opener.check()?;
         self.group.receivers.lock().restart(self.id);
         self.with_unit(|unit, _| unit.as_mut().map(|unit| unit.restart()).and(None));
         Ok(())
     }
 
     fn surrender(&mut self) -> Result<()> {
+        self.group.node.opener.check()?;
         self.with_unit(|unit, _| Some(unit.as_mut()?.poll_register(self.register.clone()?)));
         Ok(())
     }
 
     fn destroy(&mut self) -> Result<()> {
-        if !self.group.node.is_forked() {
+        if !self.group.node.opener.is_forked() {
             self.group.node.exports.write().queues.remove(self.id);
             self.group.receivers.lock().remove(self.id);
             self.with_unit(|unit, _| unit.take().and(None));

@@ -10,7 +10,7 @@
 //! | `origin`, `windows`, `paths`, `calls` | Finding and reaching peers' segments |
 //! | `messages`, `outbox`, `rnr`, `inbox`, `receive` | Messages |
 //! | `exports`, `adopt`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
-//! | `node`, `service` | The state of one opened device, and its thread |
+//! | `node`, `service`, `fork` | The state of one opened device, its thread, and its process |
 //! | `config`, `name`, `controls`, `faults`, `traffic` | Settings, and what tests can do to it |
 
 mod action;
@@ -23,6 +23,7 @@ mod controls;
 mod execute;
 mod exports;
 mod faults;
+mod fork;
 mod group;
 mod inbox;
 mod jetty;
@@ -123,6 +124,11 @@ impl Soft {
         Ok(Self { info, _service: Arc::new(Service::start(&node)?), node })
     }
 
+    /// The device, unless this is a forked child.
+    fn node(&self) -> Result<&Arc<Node>> {
+        self.node.opener.check().map(|()| &self.node)
+    }
+
     pub(super) fn controls(&self) -> Controls {
         Controls(self.node.clone())
     }
@@ -147,16 +153,16 @@ unsafe impl Provider for Soft {
     }
 
     fn allocate(&self, len: usize, grant: Grant) -> Result<(Mapping, Box<dyn Registration>)> {
-        exports::allocate(&self.node, len, grant)
+        exports::allocate(self.node()?, len, grant)
     }
 
     unsafe fn register(&self, memory: Mapping, grant: Grant) -> Result<Box<dyn Registration>> {
-        exports::register(&self.node, memory, grant)
+        exports::register(self.node()?, memory, grant)
     }
 
     unsafe fn adopt(&self, pages: Mapping, grant: Grant) -> Result<Box<dyn Registration>> {
         // SAFETY: the caller's promise.
-        unsafe { exports::adopt(&self.node, pages, grant) }
+        unsafe { exports::adopt(self.node()?, pages, grant) }
     }
 
     fn open_port(&self, eid: Eid) -> Result<Arc<dyn Provider>> {
@@ -164,18 +170,18 @@ unsafe impl Provider for Soft {
     }
 
     fn invalidate(&self, key: Key) -> bool {
-        self.node.exports.write().invalidate(key)
+        self.node().is_ok_and(|node| node.exports.write().invalidate(key))
     }
 
     fn connect(&self, peer: &QueueAddress) -> Result<Tpn> {
-        paths::connect(&self.node, peer)
+        paths::connect(self.node()?, peer)
     }
 
     fn import(&self, path: Tpn, segment: &SegmentDescriptor) -> Result<()> {
-        paths::import(&self.node, path, segment.key())
+        paths::import(self.node()?, path, segment.key())
     }
 
     fn create_group(&self, spec: GroupSpec) -> Result<GroupParts> {
-        group::create(&self.node, self.info.eid, spec)
+        group::create(self.node()?, self.info.eid, spec)
     }
 }

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use super::Config;
 use super::exports::Exports;
 use super::faults::Faults;
+use super::fork::Opener;
 use super::group::Shared;
 use super::paths::Paths;
 use super::traffic::Routes;
@@ -82,7 +83,7 @@ pub(super) struct Node {
     arrivals: Mutex<Vec<Weak<Shared>>>,
     has_arrivals: AtomicBool,
     pub(super) closing: AtomicBool,
-    process: u32,
+    pub(super) opener: Opener,
 }
 
 impl Node {
@@ -102,7 +103,7 @@ impl Node {
             arrivals: Mutex::default(),
             has_arrivals: AtomicBool::new(false),
             closing: AtomicBool::new(false),
-            process: std::process::id(),
+            opener: Opener::new()?,
         };
         node.listen(&node.waker, EpollFlags::EPOLLIN, Cause::Woken)?;
         Ok(node)
@@ -138,11 +139,5 @@ impl Node {
         if self.has_arrivals.load(SeqCst) && self.has_arrivals.swap(false, SeqCst) {
             self.arrivals.lock().drain(..).for_each(each);
         }
-    }
-
-    /// Whether this is a forked child's copy. Such a copy has no thread, may hold locks for ever,
-    /// and must leave what it shares with its parent alone.
-    pub(super) fn is_forked(&self) -> bool {
-        std::process::id() != self.process
     }
 }

@@ -41,7 +41,7 @@ pub(super) struct Server {
     callers: HashMap<u32, Caller>,
     last_caller: u32,
     data: Vec<u8>,
-    /// Whether callers were left waiting, for want of descriptors.
+    /// Whether callers were left waiting, for want of descriptors or behind a crowd of strangers.
     pub(super) is_behind: bool,
 }
 

@@ -54,7 +54,7 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         let thread = self.thread.take();
-        if self.node.is_forked() {
+        if self.node.opener.is_forked() {
             return std::mem::forget(thread);
         }
         self.node.closing.store(true, SeqCst);

@@ -10,8 +10,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use memmap2::MmapOptions;
+use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 use zerocopy::IntoBytes;
 
 use crate::error::{Doing, Error, Result};
@@ -110,7 +112,12 @@ impl ShmFile {
         const ACTION: &str = "create shared memory";
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
         let file = File::from(memfd_create(c"udma", flags).doing(ACTION)?);
-        file.set_len((page_size() + len) as u64).doing(ACTION)?;
+        let size = (page_size() + len) as u64;
+        // The kernel would answer with a signal that ends the process.
+        if size > getrlimit(Resource::RLIMIT_FSIZE).doing(ACTION)?.0 {
+            return Err(Errno::EFBIG).doing(ACTION);
+        }
+        file.set_len(size).doing(ACTION)?;
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).doing(ACTION)?;
         let shm = Shm::map(&file)?;

@@ -3,6 +3,8 @@
 //! Only the thread that runs the queue touches it, so a mapping is dropped only between WQEs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
 
 use super::Halt;
 use super::action::{Action, Extent};
@@ -58,6 +60,15 @@ impl Window {
     #[inline(always)]
     fn is_current(&self) -> bool {
         self.generation.get() == self.checked_generation
+    }
+
+    /// Checks that what was just read was the segment's. A release frees its pages, which then read
+    /// as zeroes.
+    #[inline(always)]
+    pub(super) fn confirm_read(&self) -> Result<(), Status> {
+        // Keeps the read before the look at the generation, which a release clears first.
+        fence(Acquire);
+        if self.generation.is_live() { Ok(()) } else { Err(Status::RemoteAccessAbort) }
     }
 
     /// The `len` bytes at `addr`, if `action` may touch them; `None` if only their owner can.

@@ -4,15 +4,16 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::libc::{SCM_RIGHTS, SOL_SOCKET};
 use nix::sys::socket::{
-    self, AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag,
-    SockType, UnixAddr, sockopt,
+    self, AddressFamily, Backlog, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
 use nix::unistd::geteuid;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::action::Action;
 use crate::cq::Status;
@@ -25,6 +26,19 @@ pub(super) const MAX_DATA: usize = 64 << 10;
 
 /// The most descriptors that Linux passes at once, so that none sent to us goes unclosed.
 const MAX_DESCRIPTORS: usize = 253;
+
+/// The most callers of other users that are turned away before the device sees to its other work.
+const MAX_STRANGERS: usize = 64;
+
+/// The one control message that a line can get. It is read here because `nix` yields nothing from
+/// one that was cut short, which would leave the descriptors that did arrive open for ever.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct Passed {
+    len: usize,
+    kind: [i32; 2],
+    fds: [RawFd; MAX_DESCRIPTORS.next_multiple_of(2)],
+}
 
 /// A question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -201,28 +215,23 @@ impl Line {
     ) -> io::Result<Option<Parcel<T>>> {
         let mut head = T::new_zeroed();
         let mut parts = [IoSliceMut::new(head.as_mut_bytes()), IoSliceMut::new(data)];
-        let mut control =
-            [0; size_of::<[RawFd; MAX_DESCRIPTORS]>() + 2 * size_of::<nix::libc::cmsghdr>()];
-        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-        let message = match socket::recvmsg::<()>(
-            self.0.as_raw_fd(),
-            &mut parts,
-            Some(&mut control),
-            flags,
-        ) {
-            Err(Errno::EAGAIN) => return Ok(None),
-            other => other?,
-        };
-        let mut fds = Vec::new();
+        let mut passed = Passed::new_zeroed();
+        let (control, flags) = (Some(passed.as_mut_bytes()), MsgFlags::MSG_CMSG_CLOEXEC);
+        let (bytes, flags) =
+            match socket::recvmsg::<()>(self.0.as_raw_fd(), &mut parts, control, flags) {
+                Err(Errno::EAGAIN) => return Ok(None),
+                other => other.map(|message| (message.bytes, message.flags))?,
+            };
+        let count = passed.len.saturating_sub(offset_of!(Passed, fds)) / size_of::<RawFd>();
+        let raw = passed.fds.iter().take(count).filter(|_| passed.kind == [SOL_SOCKET, SCM_RIGHTS]);
+        // SAFETY: the kernel has just made these descriptors for us.
+        let fds = raw.map(|&fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect();
         // With room for every descriptor, they are cut short only at the limit on open files.
-        for control in message.cmsgs().map_err(|_| Errno::EMFILE)? {
-            if let ControlMessageOwned::ScmRights(raw) = control {
-                // SAFETY: the kernel has just made these descriptors for us.
-                fds.extend(raw.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
-            }
+        if flags.contains(MsgFlags::MSG_CTRUNC) {
+            return Err(Errno::EMFILE.into());
         }
-        match message.bytes.checked_sub(size_of::<T>()) {
-            Some(len) if !message.flags.contains(MsgFlags::MSG_TRUNC) => {
+        match bytes.checked_sub(size_of::<T>()) {
+            Some(len) if !flags.contains(MsgFlags::MSG_TRUNC) => {
                 Ok(Some(Parcel { head, len, fds }))
             }
             _ => Err(io::ErrorKind::ConnectionReset.into()),
@@ -247,9 +256,10 @@ impl Listener {
         Ok(Self(socket))
     }
 
-    /// The next caller of our own user, if one is waiting. Others are hung up on.
+    /// The next caller of our own user, if one is waiting. Others are hung up on. After an error,
+    /// callers may still be waiting.
     pub(super) fn accept(&self) -> io::Result<Option<Line>> {
-        loop {
+        for _ in 0..MAX_STRANGERS {
             let fd = match socket::accept4(&self.0, FLAGS) {
                 Err(Errno::EAGAIN) => return Ok(None),
                 other => other?,
@@ -258,6 +268,7 @@ impl Listener {
                 return Ok(Some(line));
             }
         }
+        Err(io::ErrorKind::WouldBlock.into())
     }
 }
 
