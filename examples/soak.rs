@@ -117,17 +117,19 @@ struct Expected {
 }
 
 impl Expected {
-    fn check(&self, end: &Completion, slot: &[u8], message: Option<Vec<u8>>) -> Result<()> {
+    fn check(&self, end: &Completion, slot: &[u8], message: Option<&Vec<u8>>) -> Result<()> {
         let is_right = match end.status {
             Status::Success => {
                 let buffer = end.buffer.as_deref().unwrap_or_default();
-                slot == self.after && message == self.message && buffer.starts_with(&self.fetched)
+                slot == self.after
+                    && message == self.message.as_ref()
+                    && buffer.starts_with(&self.fetched)
             }
             // It may have run in whole, in part or not at all.
             Status::Flushed | Status::AckTimeout => {
                 let mut bytes = slot.iter().zip(self.before.iter().zip(&self.after));
                 bytes.all(|(now, (old, new))| now == old || now == new)
-                    && (message.is_none() || message == self.message)
+                    && (message.is_none() || message == self.message.as_ref())
             }
             _ => slot == self.before && message.is_none(),
         };
@@ -235,7 +237,7 @@ fn mixed(duration: Duration, seed: u64) -> Result<()> {
         for ((slot, expected), end) in (0..).zip(posted).zip(&round) {
             ensure!(end.id == slot, "{end:?} came in place of {slot}");
             let now = memory.0.range(slot as usize * SLOT, SLOT)?.to_vec();
-            expected.check(end, &now, arrived.remove(&slot))?;
+            expected.check(end, &now, arrived.remove(&slot).as_ref())?;
             *ends.entry(end.status.name()).or_default() += 1;
         }
         let failure = round.iter().map(|end| end.status).find(|status| !status.is_success());

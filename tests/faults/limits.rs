@@ -113,7 +113,7 @@ fn a_tiny_shared_memory_mount_does_not_matter() {
             assert_eq!(mount(none, c"/".as_ptr(), none, MS_REC | MS_PRIVATE, none.cast()), 0);
             assert_eq!(mount(tmpfs, c"/dev/shm".as_ptr(), tmpfs, 0, c"size=4k".as_ptr().cast()), 0);
         }
-        assert!(fs::write("/dev/shm/full", [1; MIB / 8]).is_err());
+        assert!(fs::write("/dev/shm/full", vec![1; MIB]).is_err());
         let Rig { near, far, .. } = Rig::new(config);
         fill(&near.device, &far.device, &queue(), 16 * MIB).unwrap();
     });

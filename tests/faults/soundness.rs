@@ -47,7 +47,9 @@ fn dropping_some_in_any_order_and_forgetting_the_rest_spoils_no_new_memory() {
             let parts: [Box<dyn Any>; 4] =
                 [Box::new(pair), Box::new(buffers), Box::new(source), Box::new((device, peer))];
             let mut parts = parts.map(Some);
-            order.iter().for_each(|&part| parts[part] = None);
+            for &part in &order {
+                parts[part] = None;
+            }
             mem::forget(parts);
 
             // Of the same size, so that it is likely to lie where the old buffers did.
