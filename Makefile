@@ -12,7 +12,7 @@ version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' capi/Cargo.toml)
 soname := libudma.so.$(basename $(version))
 built := $(CARGO_TARGET_DIR)/release
 # With the same features for both, the driver is compiled once.
-options := --release --locked --features 'udma/cli $(FEATURES)'
+options := --release --locked --features 'udma/default $(FEATURES)'
 
 # A relative folder would mean nothing in udma.pc, and not every shell expands `PREFIX=~/x`.
 absolute = $(shell realpath -ms -- "$$(printf %s '$(1)' | sed "s|^~/|$$HOME/|")")

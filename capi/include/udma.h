@@ -1003,6 +1003,14 @@ udma_result udma_atomic_fetch_nbi(udma_rma *rma,
                                   udma_route at,
                                   udma_pending *out);
 
+// Starts an atomic, whose old value is in `local` after udma_quiet(). One that the device cannot
+// do in one request blocks instead.
+udma_result udma_atomic_fetch_into_nbi(udma_rma *rma,
+                                       void *local,
+                                       void *word,
+                                       const udma_amo *amo,
+                                       udma_route at);
+
 // Whether an atomic has ended, so that claiming it will not wait.
 udma_result udma_atomic_is_done(udma_rma *rma, udma_pending *pending, bool *out);
 

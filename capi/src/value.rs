@@ -30,6 +30,9 @@ pub enum udma_type {
 }
 
 /// Evaluates `body` with `T` as the Rust type that the C value of a `udma_type` stands for.
+///
+/// A hot call makes `body` one call that is not inlined. With every type's code in it, the closure
+/// around it would be too large to inline, and would get its arguments through memory.
 macro_rules! with_type {
     ($code:expr, $use:literal, { $($($name:ident)|+: $type:ty),* }, $T:ident => $body:expr) => {
         match $crate::boundary::member($code)? {

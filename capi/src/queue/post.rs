@@ -2,6 +2,8 @@
 
 use std::mem::MaybeUninit;
 
+use udma::QueuePair;
+use udma::queue::Batch;
 use udma::sqe::{Opcode, Request};
 
 use super::request::{SgeRoom, translate, udma_request, udma_sge};
@@ -9,29 +11,62 @@ use super::udma_queue;
 use crate::boundary::{call, input};
 use crate::error::{Result, udma_result};
 
+/// A queue, or a batch on one.
+pub(super) trait Post {
+    /// # Safety
+    ///
+    /// As for [`QueuePair::post_raw`].
+    unsafe fn post(&mut self, id: u64, request: Request<'_>) -> Result;
+}
+
+macro_rules! posters {
+    ($($poster:ty),*) => {$(
+        impl Post for $poster {
+            #[inline(always)]
+            unsafe fn post(&mut self, id: u64, request: Request<'_>) -> Result {
+                // SAFETY: the caller's promise.
+                Ok(unsafe { self.post_raw(id, request) }?)
+            }
+        }
+    )*};
+}
+posters!(QueuePair, Batch<'_>);
+
+/// Posts a request with code that is specialised for its opcode, if it is plain.
+///
 /// # Safety
 ///
-/// The request's pointers must be as the header says.
+/// The request must be as the header says.
 #[inline(always)]
-unsafe fn submit(
-    request: &udma_request<'_>,
-    mut post: impl FnMut(Request<'_>) -> Result,
-) -> Result {
-    /// Out of line, so that the commonest requests get the registers.
+unsafe fn submit(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
     #[inline(never)]
-    unsafe fn any(
-        request: &udma_request<'_>,
-        mut post: impl FnMut(Request<'_>) -> Result,
-    ) -> Result {
+    unsafe fn plain<const OPCODE: u32>(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
+        // SAFETY: the caller's promise.
+        unsafe { request.post_plain(OPCODE, ring) }
+    }
+
+    #[inline(never)]
+    unsafe fn any(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
         let mut room = SgeRoom::default();
         // SAFETY: the caller's promise.
-        post(unsafe { request.parse(&mut room) }?)
+        unsafe { ring.post(request.id, request.parse(&mut room)?) }
     }
-    // SAFETY: the caller's promise.
-    unsafe {
-        let plain = request.post_plain(&mut post)?;
-        plain.map_or_else(|| any(request, post), Ok)
+
+    macro_rules! specialised {
+        ($($opcode:ident),*) => {
+            // SAFETY: the caller's promise.
+            unsafe {
+                match request.opcode {
+                    _ if !request.is_plain() => any(ring, request),
+                    $(code if code == Opcode::$opcode as u32 => {
+                        plain::<{ Opcode::$opcode as u32 }>(ring, request)
+                    })*
+                    _ => any(ring, request),
+                }
+            }
+        };
     }
+    specialised!(Write, Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
 }
 
 /// Posts a request, and rings the doorbell.
@@ -47,13 +82,7 @@ pub unsafe extern "C" fn udma_queue_post(
     call(|| {
         given!(queue, request);
         // SAFETY: the caller's promise.
-        unsafe {
-            submit(
-                request,
-                #[inline(always)]
-                |raw| Ok(queue.0.post_raw(request.id, raw)?),
-            )
-        }
+        unsafe { submit(&mut queue.0, request) }
     })
 }
 
@@ -74,11 +103,7 @@ pub unsafe extern "C" fn udma_queue_post_batch(
         // SAFETY: the caller's promise.
         unsafe {
             for request in input("requests", requests, count)? {
-                submit(
-                    request,
-                    #[inline(always)]
-                    |raw| Ok(batch.post_raw(request.id, raw)?),
-                )?;
+                submit(&mut batch, request)?;
                 *posted += 1;
             }
         }

@@ -7,6 +7,7 @@ use udma::sqe::{
 };
 use zerocopy::TryFromBytes;
 
+use super::post::Post;
 use crate::boundary::{array, input, member};
 use crate::error::{Failed, Result};
 use crate::remote::{udma_peer, udma_remote};
@@ -148,39 +149,40 @@ impl udma_request<'_> {
         self.flags & flag as u32 != 0
     }
 
-    /// Posts the commonest requests, each with code of its own as a Rust caller would get, and
-    /// returns `None` for the rest.
+    /// Whether it has one range for its local side, and no rare flag.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        use udma_request_flags::{UDMA_ORDER_NONE, UDMA_REDUCE};
+
+        let rare = UDMA_ORDER_NONE as u32 | !(UDMA_REDUCE as u32 - 1);
+        self.flags & rare == 0 && self.sge_count == 0
+    }
+
+    /// Posts a plain request. With its `opcode` a constant, this is the code that Rust would get.
     ///
     /// # Safety
     ///
     /// Its pointers must be as the header says.
     #[inline(always)]
-    pub(super) unsafe fn post_plain(
-        &self,
-        post: &mut impl FnMut(Request<'_>) -> Result,
-    ) -> Result<Option<()>> {
-        use udma_request_flags::{UDMA_INLINE, UDMA_ORDER_NONE, UDMA_REDUCE};
-
-        let rare = UDMA_ORDER_NONE as u32 | !(UDMA_REDUCE as u32 - 1);
-        let (Some(remote), 0, 0) = (self.remote, self.flags & rare, self.sge_count) else {
-            return Ok(None);
-        };
-        let ((target, addr), flags) = (place(remote, self.offset), self.flags());
-        if self.opcode == Opcode::Write as u32 && self.has(UDMA_INLINE) {
+    pub(super) unsafe fn post_plain(&self, opcode: u32, ring: &mut impl Post) -> Result {
+        let ((op, target), flags) = (self.op(opcode)?, self.flags());
+        if self.has(udma_request_flags::UDMA_INLINE) {
             // SAFETY: the caller's promise.
             let bytes = unsafe { input("data", self.data.cast(), self.len) }?;
-            post(Request::write(target, addr, Payload::Inline(bytes)).with_flags(flags))?;
-        } else if self.has(UDMA_INLINE) || self.len == 0 {
-            return Ok(None);
-        } else if self.opcode == Opcode::Write as u32 {
-            let source = [sge(self.data, self.len)?];
-            post(Request::write(target, addr, Payload::Sges(&source)).with_flags(flags))?;
-        } else if self.opcode == Opcode::Read as u32 {
-            post(Request::read(target, addr, &[sge(self.data, self.len)?]).with_flags(flags))?;
+            // SAFETY: an inline request names no memory.
+            unsafe {
+                ring.post(
+                    self.id,
+                    Request::new(op, target, Payload::Inline(bytes)).with_flags(flags),
+                )
+            }
         } else {
-            return Ok(None);
+            let sges = [sge(self.data, self.len)?];
+            // SAFETY: the caller's promise.
+            unsafe {
+                ring.post(self.id, Request::new(op, target, Payload::Sges(&sges)).with_flags(flags))
+            }
         }
-        Ok(Some(()))
     }
 
     /// Any request.
@@ -200,7 +202,7 @@ impl udma_request<'_> {
                 self.flags
             )));
         }
-        let (op, target) = self.op()?;
+        let (op, target) = self.op(self.opcode)?;
         let payload = match (self.has(UDMA_INLINE), self.sge_count, self.len) {
             // SAFETY: the caller's promise.
             (true, 0, len) => Payload::Inline(unsafe { input("data", self.data.cast(), len) }?),
@@ -247,7 +249,7 @@ impl udma_request<'_> {
     }
 
     #[inline(always)]
-    fn op(&self) -> Result<(Op, Target)> {
+    fn op(&self, opcode: u32) -> Result<(Op, Target)> {
         let &Self { remote, peer, signal, value: [value, _], .. } = self;
         let wide = |[low, high]: [u64; 2]| u128::from(high) << 64 | u128::from(low);
         let peer = || -> Result<Target> {
@@ -263,7 +265,7 @@ impl udma_request<'_> {
             let (word, addr) = place(signal, self.signal_offset);
             Ok(Signal { key: beside(data, word)?.key(), addr, value })
         };
-        let opcode = member(self.opcode)?;
+        let opcode = member(opcode)?;
         let (target, addr) = match opcode {
             udma_opcode::UDMA_OP_NOP => (Target::default(), 0),
             udma_opcode::UDMA_OP_SEND

@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
 
-use udma::rma::{Amo, AtomicValue, Pending};
+use udma::rma::{Amo, AtomicValue, Context, Local, Pending};
 use zerocopy::TryFromBytes;
 
 use super::route::{udma_route, unpack};
+use super::transfer::until_quiet;
 use super::{on, symmetric, udma_rma};
 use crate::boundary::{answer, member};
 use crate::error::{Failed, Result, udma_result};
@@ -71,6 +72,58 @@ impl udma_amo {
             udma_amo_op::UDMA_AMO_OR => Amo::Or(self.value.get()),
             udma_amo_op::UDMA_AMO_XOR => Amo::Xor(self.value.get()),
         })
+    }
+
+    #[inline(never)]
+    fn fetch<T: AtomicValue>(
+        &self,
+        context: &mut Context,
+        word: *mut c_void,
+        at: udma_route,
+        out: &mut MaybeUninit<udma_value>,
+    ) -> Result {
+        let word = symmetric::<T>(context, "word", word, 1)?;
+        out.write(udma_value::new(context.fetch(word, self.parse()?, unpack(at))?));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn update<T: AtomicValue>(
+        &self,
+        context: &mut Context,
+        word: *mut c_void,
+        at: udma_route,
+    ) -> Result {
+        let word = symmetric::<T>(context, "word", word, 1)?;
+        Ok(context.update(word, self.parse()?, unpack(at))?)
+    }
+
+    #[inline(never)]
+    fn start<T: AtomicValue>(
+        &self,
+        context: &mut Context,
+        word: *mut c_void,
+        at: udma_route,
+        out: &mut MaybeUninit<udma_pending>,
+    ) -> Result
+    where
+        Pending<T>: Into<udma_pending>,
+    {
+        let word = symmetric::<T>(context, "word", word, 1)?;
+        out.write(context.fetch_nbi(word, self.parse()?, unpack(at))?.into());
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn fetch_into<T: AtomicValue>(
+        &self,
+        context: &mut Context,
+        local: Local<T>,
+        word: *mut c_void,
+        at: udma_route,
+    ) -> Result {
+        let word = symmetric::<T>(context, "word", word, 1)?;
+        Ok(context.fetch_into_nbi(local, word, self.parse()?, unpack(at))?)
     }
 }
 
@@ -142,11 +195,7 @@ pub extern "C" fn udma_atomic_fetch(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo, out);
-        with_atomic!(amo.r#type, T => {
-            let word = symmetric::<T>(context, "word", word, 1)?;
-            out.write(udma_value::new(context.fetch(word, amo.parse()?, unpack(at))?));
-            Ok(())
-        })
+        with_atomic!(amo.r#type, T => amo.fetch::<T>(context, word, at, out))
     })
 }
 
@@ -160,10 +209,7 @@ pub extern "C" fn udma_atomic_update(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo);
-        with_atomic!(amo.r#type, T => {
-            let word = symmetric::<T>(context, "word", word, 1)?;
-            Ok(context.update(word, amo.parse()?, unpack(at))?)
-        })
+        with_atomic!(amo.r#type, T => amo.update::<T>(context, word, at))
     })
 }
 
@@ -178,10 +224,25 @@ pub extern "C" fn udma_atomic_fetch_nbi(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo, out);
+        with_atomic!(amo.r#type, T => amo.start::<T>(context, word, at, out))
+    })
+}
+
+/// Starts an atomic, whose old value is in `local` after udma_quiet(). One that the device cannot
+/// do in one request blocks instead.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn udma_atomic_fetch_into_nbi(
+    rma: Option<&mut udma_rma>,
+    local: *mut c_void,
+    word: *mut c_void,
+    amo: Option<&udma_amo>,
+    at: udma_route,
+) -> udma_result {
+    on(rma, |context| {
+        given!(amo);
         with_atomic!(amo.r#type, T => {
-            let word = symmetric::<T>(context, "word", word, 1)?;
-            out.write(context.fetch_nbi(word, amo.parse()?, unpack(at))?.into());
-            Ok(())
+            // SAFETY: the caller's promise.
+            amo.fetch_into::<T>(context, unsafe { until_quiet(local, 1) }?, word, at)
         })
     })
 }

@@ -1,9 +1,10 @@
 //! Waiting for other ranks to change this rank's memory.
 
+use std::convert::identity;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use udma::rma::{Compare, Heap};
+use udma::rma::{Compare, Context, Heap, Plain};
 use zerocopy::TryFromBytes;
 
 use super::{on, symmetric, udma_rma};
@@ -54,19 +55,25 @@ fn compare(code: u32) -> Result<Compare> {
     })
 }
 
-/// Calls a wait or a test of the context on `count` `words`, and hands its result to `then`.
+/// Calls a wait or a test of the context on `count` `words`, and makes its result an `Out`.
 macro_rules! watch {
-    ($rma:ident.$method:ident($words:ident, $count:expr, $condition:ident), $then:expr) => {{
+    ($rma:ident.$method:ident($words:ident, $count:expr, $condition:ident) -> $Out:ty, $then:expr) => {{
+        #[inline(never)]
+        fn typed<T: Plain + PartialOrd>(
+            context: &mut Context,
+            words: *const c_void,
+            count: usize,
+            condition: udma_condition,
+        ) -> Result<$Out> {
+            let words = symmetric::<T>(context, stringify!($words), words, count)?;
+            Ok($then(context.$method(words, compare(condition.compare)?, condition.value.get())?))
+        }
         given!($rma);
-        let (context, compare) = ($rma.context_mut(), compare($condition.compare)?);
         with_type!($condition.r#type, "a wait", {
             UDMA_I8: i8, UDMA_I16: i16, UDMA_I32: i32, UDMA_I64: i64,
             UDMA_U8: u8, UDMA_U16: u16, UDMA_U32: u32, UDMA_U64: u64,
             UDMA_F16: half::f16, UDMA_BF16: half::bf16, UDMA_F32: f32, UDMA_F64: f64
-        }, T => {
-            let words = symmetric::<T>(context, stringify!($words), $words, $count)?;
-            Ok(context.$method(words, compare, $condition.value.get()).map($then)?)
-        })
+        }, T => typed::<T>($rma.context_mut(), $words, $count, $condition))
     }};
 }
 
@@ -82,7 +89,7 @@ pub extern "C" fn udma_wait_until(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<udma_value>>,
 ) -> udma_result {
-    answer(out, || watch!(rma.wait_until(word, 1, condition), udma_value::new))
+    answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
 }
 
 /// Waits until any of `count` words meets the condition, and gives the index of the first that does.
@@ -94,7 +101,7 @@ pub extern "C" fn udma_wait_any(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<usize>>,
 ) -> udma_result {
-    answer(out, || watch!(rma.wait_any(words, count, condition), |index| index))
+    answer(out, || watch!(rma.wait_any(words, count, condition) -> usize, identity))
 }
 
 /// Waits until each of `count` words has been seen to meet the condition.
@@ -105,7 +112,7 @@ pub extern "C" fn udma_wait_all(
     count: usize,
     condition: udma_condition,
 ) -> udma_result {
-    call(|| watch!(rma.wait_all(words, count, condition), drop))
+    call(|| watch!(rma.wait_all(words, count, condition) -> (), identity))
 }
 
 /// Whether `word` meets the condition now.
@@ -116,7 +123,7 @@ pub extern "C" fn udma_test(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<bool>>,
 ) -> udma_result {
-    answer(out, || watch!(rma.test(word, 1, condition), |holds| holds))
+    answer(out, || watch!(rma.test(word, 1, condition) -> bool, identity))
 }
 
 /// The index of the first of `count` words that meets the condition now, or `count` if none does.
@@ -128,7 +135,10 @@ pub extern "C" fn udma_test_any(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<usize>>,
 ) -> udma_result {
-    answer(out, || watch!(rma.test_any(words, count, condition), |index| index.unwrap_or(count)))
+    answer(out, || {
+        Ok(watch!(rma.test_any(words, count, condition) -> Option<usize>, identity)?
+            .unwrap_or(count))
+    })
 }
 
 /// Whether all of `count` words meet the condition now.
@@ -140,7 +150,7 @@ pub extern "C" fn udma_test_all(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<bool>>,
 ) -> udma_result {
-    answer(out, || watch!(rma.test_all(words, count, condition), |holds| holds))
+    answer(out, || watch!(rma.test_all(words, count, condition) -> bool, identity))
 }
 
 /// Waits until `look` returns true for `user`, which may be null. Unless `pe` is UDMA_ANY_PE, only

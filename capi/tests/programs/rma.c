@@ -105,18 +105,18 @@ static void reductions(void)
         {UDMA_BF16, UDMA_SUM, 0x3f803f80, 0x3f803f80, 0x40004000, 2},
         {UDMA_F32, UDMA_SUM, 0x3f800000, 0x3f800000, 0x40000000, 1},
     };
-    uint32_t *far = alloc(16), *near = alloc(4);
+    uint32_t *far = alloc(16);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         uint32_t type = cases[i].type, op = cases[i].op, operand = cases[i].operand;
-        *near = far[0] = far[1] = cases[i].before;
+        uint32_t near = far[0] = far[1] = cases[i].before;
         udma_signal count = {far + 3, 1, UDMA_SIGNAL_ADD32};
         far[2] = operand;
         OK(udma_barrier(rma));
         OK(udma_reduce(rma, far, &operand, cases[i].count, type, op, next));
         OK(udma_reduce_nbi(rma, far + 1, &operand, cases[i].count, type, op, &count, next));
-        OK(udma_get_reduce_nbi(rma, near, far + 2, cases[i].count, type, op, next));
+        OK(udma_get_reduce_nbi(rma, &near, far + 2, cases[i].count, type, op, next));
         OK(udma_barrier(rma));
-        CHECK(far[0] == cases[i].after && far[1] == far[0] && *near == far[0] && far[3] == i + 1);
+        CHECK(far[0] == cases[i].after && far[1] == far[0] && near == far[0] && far[3] == i + 1);
     }
     FAILS(UDMA_ERR_UNSUPPORTED, "UDMA_F64", udma_reduce(rma, far, far, 1, UDMA_F64, 0, next));
     FAILS(UDMA_ERR_INVALID, "3 is not a udma_reduce_op", udma_reduce(rma, far, far, 1, 0, 3, next));
@@ -169,7 +169,10 @@ static void atomics(void)
     OK(udma_atomic_claim(rma, &pending, &value));
     CHECK(is_done && value.f64 == 0.5);
     FAILS(UDMA_ERR_INVALID, "once", udma_atomic_claim(rma, &pending, &value));
+    double fetched;
+    OK(udma_atomic_fetch_into_nbi(rma, &fetched, word + 1, &add_f64, next));
     OK(udma_barrier(rma));
+    CHECK(fetched == 1);
     memcpy(&value, word + 2, sizeof value);
     CHECK(word[0] == 77 && value.f32 == (me == 0 ? 0.75F : 0));
 
