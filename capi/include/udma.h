@@ -166,20 +166,20 @@ typedef enum {
 
 // The bits of a request's flags. With none, it runs in program order and has a completion.
 typedef enum {
-    // It has a completion only if it fails.
-    UDMA_UNSIGNALLED = 1,
-    // It wakes a receiver that is armed with UDMA_WAKE_SOLICITED.
-    UDMA_SOLICITED = 2,
-    // It has no fence, which makes it wait for earlier reads and atomics.
-    UDMA_NO_FENCE = 4,
-    // The receiver may report it out of order.
-    UDMA_NO_COMP_ORDER = 8,
     // It may run at any time, though a later ordered request waits for it.
-    UDMA_ORDER_RELAXED = 16,
-    // The last three together: the usual flags for throughput.
-    UDMA_RELAXED = 28,
+    UDMA_ORDER_RELAXED = 1,
     // It may run at any time, and no later request waits for it.
-    UDMA_ORDER_NONE = 32,
+    UDMA_ORDER_NONE = 2,
+    // The receiver may report it out of order.
+    UDMA_NO_COMP_ORDER = 4,
+    // It does not wait for earlier reads and atomics, unless its order says so.
+    UDMA_NO_FENCE = 8,
+    // Relaxed order, with neither completion order nor fence: the usual flags for throughput.
+    UDMA_RELAXED = 13,
+    // It wakes a receiver that is armed with UDMA_WAKE_SOLICITED.
+    UDMA_SOLICITED = 16,
+    // It has a completion only if it fails.
+    UDMA_UNSIGNALLED = 32,
     // Its `data` is copied into the ring, and so is free when the post returns.
     UDMA_INLINE = 64,
     // A read, a write or a write with notify combines into its destination.

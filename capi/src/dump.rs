@@ -50,6 +50,6 @@ pub unsafe extern "C" fn udma_rma_dump(
     answer(out, || {
         given!(rma);
         // SAFETY: the header's contract.
-        unsafe { copy(&rma.context_mut().dump(), text, capacity) }
+        unsafe { copy(&rma.dump(), text, capacity) }
     })
 }

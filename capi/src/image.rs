@@ -101,7 +101,7 @@ pub extern "C" fn udma_export(
 ) -> udma_result {
     answer(out, || {
         given!(rma);
-        Ok(Box::new(udma_exported(rma.context().export()?)))
+        Ok(Box::new(udma_exported(rma.export()?)))
     })
 }
 

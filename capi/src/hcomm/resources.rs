@@ -30,7 +30,7 @@ pub extern "C" fn udma_hcomm_thread_create(
             )));
         }
         let notifies = (0..notifies).map(|_| Notify::new()).collect();
-        THREADS.insert(Thread { stream: Stream::new(rma.context())?.into(), notifies })
+        THREADS.insert(Thread { stream: Stream::new(rma)?.into(), notifies })
     })
 }
 

@@ -58,6 +58,8 @@ unsafe fn submit(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
             unsafe {
                 match request.opcode {
                     _ if !request.is_plain() => any(ring, request),
+                    // The commonest is spared the call.
+                    code if code == Opcode::Write as u32 => request.post_plain(code, ring),
                     $(code if code == Opcode::$opcode as u32 => {
                         plain::<{ Opcode::$opcode as u32 }>(ring, request)
                     })*
@@ -66,7 +68,7 @@ unsafe fn submit(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
             }
         };
     }
-    specialised!(Write, Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
+    specialised!(Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
 }
 
 /// Posts a request, and rings the doorbell.

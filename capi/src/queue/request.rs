@@ -46,20 +46,20 @@ pub enum udma_opcode {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub enum udma_request_flags {
-    /// It has a completion only if it fails.
-    UDMA_UNSIGNALLED = 1,
-    /// It wakes a receiver that is armed with UDMA_WAKE_SOLICITED.
-    UDMA_SOLICITED = 2,
-    /// It has no fence, which makes it wait for earlier reads and atomics.
-    UDMA_NO_FENCE = 4,
-    /// The receiver may report it out of order.
-    UDMA_NO_COMP_ORDER = 8,
     /// It may run at any time, though a later ordered request waits for it.
-    UDMA_ORDER_RELAXED = 16,
-    /// The last three together: the usual flags for throughput.
-    UDMA_RELAXED = 28,
+    UDMA_ORDER_RELAXED = 1,
     /// It may run at any time, and no later request waits for it.
-    UDMA_ORDER_NONE = 32,
+    UDMA_ORDER_NONE = 2,
+    /// The receiver may report it out of order.
+    UDMA_NO_COMP_ORDER = 4,
+    /// It does not wait for earlier reads and atomics, unless its order says so.
+    UDMA_NO_FENCE = 8,
+    /// Relaxed order, with neither completion order nor fence: the usual flags for throughput.
+    UDMA_RELAXED = 13,
+    /// It wakes a receiver that is armed with UDMA_WAKE_SOLICITED.
+    UDMA_SOLICITED = 16,
+    /// It has a completion only if it fails.
+    UDMA_UNSIGNALLED = 32,
     /// Its `data` is copied into the ring, and so is free when the post returns.
     UDMA_INLINE = 64,
     /// A read, a write or a write with notify combines into its destination.
@@ -230,21 +230,26 @@ impl udma_request<'_> {
         Ok(Request { op, target, payload, flags: self.flags(), reduce })
     }
 
+    /// The bits lie as in a WQE, so that the compiler can move them all at once.
     #[inline(always)]
     fn flags(&self) -> Flags {
-        let order = if self.has(udma_request_flags::UDMA_ORDER_NONE) {
-            Order::None
-        } else if self.has(udma_request_flags::UDMA_ORDER_RELAXED) {
-            Order::Relaxed
-        } else {
-            Order::Strong
+        use udma_request_flags::{
+            UDMA_NO_COMP_ORDER, UDMA_NO_FENCE, UDMA_ORDER_NONE, UDMA_ORDER_RELAXED, UDMA_SOLICITED,
+            UDMA_UNSIGNALLED,
+        };
+
+        let lacks = |flag| !self.flags & flag as u32 != 0;
+        let order = match (self.has(UDMA_ORDER_NONE), self.has(UDMA_ORDER_RELAXED)) {
+            (true, _) => Order::None,
+            (_, true) => Order::Relaxed,
+            _ => Order::Strong,
         };
         Flags {
             order,
-            comp_order: !self.has(udma_request_flags::UDMA_NO_COMP_ORDER),
-            fence: !self.has(udma_request_flags::UDMA_NO_FENCE),
-            solicited: self.has(udma_request_flags::UDMA_SOLICITED),
-            cqe: !self.has(udma_request_flags::UDMA_UNSIGNALLED),
+            comp_order: lacks(UDMA_NO_COMP_ORDER),
+            fence: lacks(UDMA_NO_FENCE),
+            solicited: self.has(UDMA_SOLICITED),
+            cqe: lacks(UDMA_UNSIGNALLED),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
 
-use udma::rma::{Amo, AtomicValue, Context, Local, Pending};
+use udma::rma::{Amo, AtomicValue, Local, Pending};
 use zerocopy::TryFromBytes;
 
 use super::route::{udma_route, unpack};
@@ -77,7 +77,7 @@ impl udma_amo {
     #[inline(never)]
     fn fetch<T: AtomicValue>(
         &self,
-        context: &mut Context,
+        context: &mut udma_rma,
         word: *mut c_void,
         at: udma_route,
         out: &mut MaybeUninit<udma_value>,
@@ -90,7 +90,7 @@ impl udma_amo {
     #[inline(never)]
     fn update<T: AtomicValue>(
         &self,
-        context: &mut Context,
+        context: &mut udma_rma,
         word: *mut c_void,
         at: udma_route,
     ) -> Result {
@@ -101,7 +101,7 @@ impl udma_amo {
     #[inline(never)]
     fn start<T: AtomicValue>(
         &self,
-        context: &mut Context,
+        context: &mut udma_rma,
         word: *mut c_void,
         at: udma_route,
         out: &mut MaybeUninit<udma_pending>,
@@ -117,7 +117,7 @@ impl udma_amo {
     #[inline(never)]
     fn fetch_into<T: AtomicValue>(
         &self,
-        context: &mut Context,
+        context: &mut udma_rma,
         local: Local<T>,
         word: *mut c_void,
         at: udma_route,
@@ -256,7 +256,7 @@ pub extern "C" fn udma_atomic_is_done(
 ) -> udma_result {
     answer(out, || {
         given!(rma, pending);
-        with_pending!(pending.flight(), pending => Ok(rma.context_mut().is_done(pending)?))
+        with_pending!(pending.flight(), pending => Ok(rma.is_done(pending)?))
     })
 }
 
@@ -270,7 +270,7 @@ pub extern "C" fn udma_atomic_claim(
     answer(out, || {
         given!(rma, pending);
         let flight = mem::replace(pending.flight(), Flight::Claimed);
-        with_pending!(flight, pending => Ok(udma_value::new(rma.context_mut().claim(pending)?)))
+        with_pending!(flight, pending => Ok(udma_value::new(rma.claim(pending)?)))
     })
 }
 

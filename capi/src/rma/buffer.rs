@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
 
-use udma::rma::{self, Context, Pending, Sym};
+use udma::rma::{self, Pending, Sym};
 use udma::{Buffer, Rejected};
 
 use super::route::{udma_route, unpack};
@@ -46,9 +46,9 @@ impl udma_buffer {
 
     fn lend(
         &mut self,
-        context: &mut Context,
+        context: &mut udma_rma,
         remote: *const c_void,
-        start: impl FnOnce(&mut Context, Sym<u8>, Buffer) -> Result<Pending<Buffer>, Refusal>,
+        start: impl FnOnce(&mut udma_rma, Sym<u8>, Buffer) -> Result<Pending<Buffer>, Refusal>,
     ) -> Result {
         let Self::Idle(buffer) = self else { return Err(self.misused()) };
         let remote = symmetric(context, "remote", remote, buffer.len())?;
@@ -124,7 +124,7 @@ pub extern "C" fn udma_buffer_is_done(
     answer(out, || {
         given!(rma, buffer);
         let udma_buffer::Flying(pending) = buffer else { return Err(buffer.misused()) };
-        Ok(rma.context_mut().is_done(pending)?)
+        Ok(rma.is_done(pending)?)
     })
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use udma::rma::{Config, Rma};
 
-use super::udma_rma;
+use super::{Role, udma_rma};
 use crate::boundary::{answer, call, nanoseconds, timeout};
 use crate::device::{protection, udma_device, udma_protection};
 use crate::error::{Result, udma_result};
@@ -75,7 +75,7 @@ pub extern "C" fn udma_rma_init(
 ) -> udma_result {
     answer(out, || {
         given!(job, device, config);
-        Ok(Box::new(udma_rma::First(Rma::new(job.0, &device.inner, &config.parse()?)?)))
+        udma_rma::new(Role::First(Rma::new(job.0, &device.inner, &config.parse()?)?))
     })
 }
 
@@ -88,7 +88,7 @@ pub extern "C" fn udma_rma_from_env(
     answer(out, || {
         given!(config);
         udma::log_from_env();
-        Ok(Box::new(udma_rma::First(Rma::from_env(&config.parse()?)?)))
+        udma_rma::new(Role::First(Rma::from_env(&config.parse()?)?))
     })
 }
 
@@ -100,7 +100,7 @@ pub extern "C" fn udma_rma_context(
 ) -> udma_result {
     answer(out, || {
         given!(rma);
-        Ok(Box::new(udma_rma::Further(rma.context().context()?)))
+        udma_rma::new(Role::Further(rma.context()?))
     })
 }
 
@@ -110,9 +110,9 @@ pub extern "C" fn udma_rma_context(
 pub extern "C" fn udma_rma_finish(rma: Option<Box<udma_rma>>) -> udma_result {
     call(|| {
         given!(rma);
-        Ok(match *rma {
-            udma_rma::First(rma) => rma.finish(),
-            udma_rma::Further(mut context) => context.quiet(),
+        Ok(match rma.role {
+            Role::First(rma) => rma.finish(),
+            Role::Further(mut context) => context.quiet(),
         }?)
     })
 }
@@ -126,8 +126,8 @@ pub extern "C" fn udma_rma_rank(
 ) -> udma_result {
     call(|| {
         given!(rma, rank, size);
-        rank.write(rma.context().rank());
-        size.write(rma.context().size());
+        rank.write(rma.rank());
+        size.write(rma.size());
         Ok(())
     })
 }
@@ -140,7 +140,7 @@ pub extern "C" fn udma_rma_device(
 ) -> udma_result {
     answer(out, || {
         given!(rma);
-        udma_device::new(rma.context().device().clone())
+        udma_device::new(rma.device().clone())
     })
 }
 
@@ -149,7 +149,7 @@ pub extern "C" fn udma_rma_device(
 pub extern "C" fn udma_rma_set_timeout(rma: Option<&mut udma_rma>, timeout_ns: u64) -> udma_result {
     call(|| {
         given!(rma);
-        rma.context_mut().set_timeout(timeout(timeout_ns));
+        rma.set_timeout(timeout(timeout_ns));
         Ok(())
     })
 }

@@ -58,8 +58,8 @@ pub extern "C" fn udma_allocation_len(
 ) -> udma_result {
     answer(out, || {
         given!(rma);
-        let rma = rma.first()?;
-        rma.allocation(symmetric::<u8>(rma, "start", start, 0)?).map(Sym::len).ok_or_else(|| {
+        let place = symmetric::<u8>(rma, "start", start, 0)?;
+        rma.first()?.allocation(place).map(Sym::len).ok_or_else(|| {
             Failed::invalid(format_args!(
                 "{start:p} is not the start of an allocation; pass what udma_alloc gave"
             ))
@@ -72,8 +72,8 @@ pub extern "C" fn udma_allocation_len(
 pub extern "C" fn udma_free(rma: Option<&mut udma_rma>, start: *mut c_void) -> udma_result {
     call(|| {
         given!(rma);
-        let rma = rma.first()?;
-        Ok(rma.free(symmetric::<u8>(rma, "start", start, 0)?)?)
+        let place = symmetric::<u8>(rma, "start", start, 0)?;
+        Ok(rma.first()?.free(place)?)
     })
 }
 
@@ -120,6 +120,6 @@ pub extern "C" fn udma_is_symmetric(
     answer(out, || {
         given!(rma);
         let bytes = std::ptr::slice_from_raw_parts(start.cast(), len);
-        Ok(rma.context().heap().locate(bytes).is_some())
+        Ok(rma.heap().locate(bytes).is_some())
     })
 }

@@ -13,6 +13,7 @@ pub mod scatter;
 pub mod wait;
 
 use std::ffi::c_void;
+use std::ops::{Deref, DerefMut};
 use std::ptr;
 
 use udma::rma::{Context, Plain, Rma, Sym};
@@ -22,50 +23,74 @@ use crate::error::{Failed, Result, udma_result};
 
 /// One thread's queues to the other ranks, with their own order and completion. A rank's first
 /// context, from udma_rma_init(), also makes its collective calls.
+pub struct udma_rma {
+    role: Role,
+    /// The heap and the address of this rank's copy, so that a pointer into it needs no search.
+    heap: Sym<u8>,
+    heap_start: usize,
+}
+
 #[expect(clippy::large_enum_variant, reason = "it is always boxed")]
-pub enum udma_rma {
-    /// From `udma_rma_init`.
+enum Role {
     First(Rma),
-    /// From `udma_rma_context`.
     Further(Context),
 }
 
-impl udma_rma {
+impl Role {
     #[inline(always)]
-    pub(crate) fn context(&self) -> &Context {
+    fn context(&self) -> &Context {
         match self {
             Self::First(rma) => rma,
             Self::Further(context) => context,
         }
     }
+}
 
-    #[inline(always)]
-    pub(crate) fn context_mut(&mut self) -> &mut Context {
-        match self {
-            Self::First(rma) => rma,
-            Self::Further(context) => context,
-        }
+impl udma_rma {
+    fn new(role: Role) -> Result<Box<Self>> {
+        let heap = role.context().heap().whole();
+        let heap_start = role.context().heap().view(heap)?.as_ptr().addr();
+        Ok(Box::new(Self { role, heap, heap_start }))
     }
 
     #[inline(always)]
     pub(crate) fn first(&mut self) -> Result<&mut Rma> {
-        match self {
-            Self::First(rma) => Ok(rma),
-            Self::Further(_) => Err(Failed::invalid(
+        match &mut self.role {
+            Role::First(rma) => Ok(rma),
+            Role::Further(_) => Err(Failed::invalid(
                 "only a rank's first context can make this call; use the one from udma_rma_init",
             )),
         }
     }
 }
 
+impl Deref for udma_rma {
+    type Target = Context;
+
+    #[inline(always)]
+    fn deref(&self) -> &Context {
+        self.role.context()
+    }
+}
+
+impl DerefMut for udma_rma {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Context {
+        match &mut self.role {
+            Role::First(rma) => rma,
+            Role::Further(context) => context,
+        }
+    }
+}
+
 /// A call on a context.
 #[inline(always)]
-fn on(rma: Option<&mut udma_rma>, body: impl FnOnce(&mut Context) -> Result) -> udma_result {
+fn on(rma: Option<&mut udma_rma>, body: impl FnOnce(&mut udma_rma) -> Result) -> udma_result {
     call(
         #[inline(always)]
         || {
             given!(rma);
-            body(rma.context_mut())
+            body(rma)
         },
     )
 }
@@ -73,24 +98,26 @@ fn on(rma: Option<&mut udma_rma>, body: impl FnOnce(&mut Context) -> Result) -> 
 /// The symmetric array whose local copy the argument `name` points to.
 #[inline(always)]
 fn symmetric<T: Plain>(
-    context: &Context,
+    rma: &udma_rma,
     name: &'static str,
     start: *const c_void,
     count: usize,
 ) -> Result<Sym<T>> {
     #[cold]
-    fn outside(name: &str, start: *const c_void, len: usize) -> Failed {
+    fn search(context: &Context, name: &str, start: *const c_void, len: usize) -> Result<Sym<u8>> {
         if start.is_null() {
-            return Failed::null(name);
+            return Err(Failed::null(name));
         }
-        let message = format_args!(
-            "the {len} bytes of `{name}` at {start:p} are not within one symmetric segment; use memory from udma_alloc"
-        );
-        Failed::new(udma_result::UDMA_ERR_RANGE, message)
+        context.heap().locate(ptr::slice_from_raw_parts(start.cast(), len)).ok_or_else(|| {
+            let message = format_args!(
+                "the {len} bytes of `{name}` at {start:p} are not within one symmetric segment; use memory from udma_alloc"
+            );
+            Failed::new(udma_result::UDMA_ERR_RANGE, message)
+        })
     }
-    let len = count.saturating_mul(size_of::<T>());
-    match context.heap().locate(ptr::slice_from_raw_parts(start.cast(), len)) {
-        Some(bytes) => Ok(bytes.cast()?),
-        None => Err(outside(name, start, len)),
-    }
+    let (offset, len) =
+        (start.addr().wrapping_sub(rma.heap_start), count.saturating_mul(size_of::<T>()));
+    let is_in_heap = rma.heap.len().checked_sub(offset).is_some_and(|room| len <= room);
+    Ok(if is_in_heap { rma.heap.part(offset, len)? } else { search(rma, name, start, len)? }
+        .cast()?)
 }

@@ -55,9 +55,8 @@ pub unsafe extern "C" fn udma_routes(
 ) -> udma_result {
     answer(out, || {
         given!(rma);
-        let context = rma.context();
-        Route::to(pe).entry(DefaultRouting::KIND, context.rank(), context.size(), 1)?;
-        let all = context.routes(pe);
+        Route::to(pe).entry(DefaultRouting::KIND, rma.rank(), rma.size(), 1)?;
+        let all = rma.routes(pe);
         // SAFETY: the header's contract.
         for (place, &route) in unsafe { output("routes", routes, limit) }?.iter_mut().zip(&all) {
             place.write(pack(route)?);

@@ -2,10 +2,10 @@
 
 use std::ffi::c_void;
 
-use udma::rma::{Context, Signal};
+use udma::rma::Signal;
 use zerocopy::TryFromBytes;
 
-use super::symmetric;
+use super::{symmetric, udma_rma};
 use crate::boundary::member;
 use crate::error::{Failed, Result};
 
@@ -36,7 +36,7 @@ pub struct udma_signal {
 
 impl udma_signal {
     #[inline(always)]
-    pub(super) fn parse(&self, context: &Context) -> Result<Signal> {
+    pub(super) fn parse(&self, context: &udma_rma) -> Result<Signal> {
         let &Self { word, value, op } = self;
         let wide = || symmetric::<u64>(context, "word", word, 1);
         let narrow = || symmetric::<u32>(context, "word", word, 1);

@@ -82,7 +82,8 @@ pub unsafe extern "C" fn udma_put_signal(
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
         let local = unsafe { input("local", local.cast(), len) }?;
-        Ok(context.put_signal(remote, local, signal.parse(context)?, unpack(to))?)
+        let signal = signal.parse(context)?;
+        Ok(context.put_signal(remote, local, signal, unpack(to))?)
     })
 }
 
@@ -101,7 +102,8 @@ pub unsafe extern "C" fn udma_put_signal_nbi(
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the caller's promise.
         let local = unsafe { until_quiet(local, len) }?;
-        Ok(context.put_signal_nbi(remote, local, signal.parse(context)?, unpack(to))?)
+        let signal = signal.parse(context)?;
+        Ok(context.put_signal_nbi(remote, local, signal, unpack(to))?)
     })
 }
 

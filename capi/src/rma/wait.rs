@@ -4,7 +4,7 @@ use std::convert::identity;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use udma::rma::{Compare, Context, Heap, Plain};
+use udma::rma::{Compare, Heap, Plain};
 use zerocopy::TryFromBytes;
 
 use super::{on, symmetric, udma_rma};
@@ -60,7 +60,7 @@ macro_rules! watch {
     ($rma:ident.$method:ident($words:ident, $count:expr, $condition:ident) -> $Out:ty, $then:expr) => {{
         #[inline(never)]
         fn typed<T: Plain + PartialOrd>(
-            context: &mut Context,
+            context: &mut udma_rma,
             words: *const c_void,
             count: usize,
             condition: udma_condition,
@@ -73,7 +73,7 @@ macro_rules! watch {
             UDMA_I8: i8, UDMA_I16: i16, UDMA_I32: i32, UDMA_I64: i64,
             UDMA_U8: u8, UDMA_U16: u16, UDMA_U32: u32, UDMA_U64: u64,
             UDMA_F16: half::f16, UDMA_BF16: half::bf16, UDMA_F32: f32, UDMA_F64: f64
-        }, T => typed::<T>($rma.context_mut(), $words, $count, $condition))
+        }, T => typed::<T>($rma, $words, $count, $condition))
     }};
 }
 
