@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::{self, MaybeUninit};
 
-use udma::rma::{Amo, AtomicValue, Local, Pending};
+use udma::rma::{Amo, AtomicValue, Local, Pending, Route};
 use zerocopy::TryFromBytes;
 
 use super::route::{udma_route, unpack};
@@ -19,6 +19,20 @@ macro_rules! with_atomic {
         with_type!($code, "an atomic", {
             UDMA_U32 | UDMA_I32: u32, UDMA_U64 | UDMA_I64: u64, UDMA_F32: f32, UDMA_F64: f64
         }, $T => $body)
+    };
+}
+
+/// Evaluates `body` with `route` unpacked. A bare PE gets a copy of the code, as in Rust, which
+/// spares it the checks of relay and queue pair.
+macro_rules! with_route {
+    ($route:ident => $body:expr) => {
+        if let Ok(pe) = u32::try_from($route) {
+            let $route = pe as usize;
+            $body
+        } else {
+            let $route = unpack($route);
+            $body
+        }
     };
 }
 
@@ -79,11 +93,11 @@ impl udma_amo {
         &self,
         context: &mut udma_rma,
         word: *mut c_void,
-        at: udma_route,
+        at: impl Into<Route>,
         out: &mut MaybeUninit<udma_value>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        out.write(udma_value::new(context.fetch(word, self.parse()?, unpack(at))?));
+        out.write(udma_value::new(context.fetch(word, self.parse()?, at)?));
         Ok(())
     }
 
@@ -92,10 +106,10 @@ impl udma_amo {
         &self,
         context: &mut udma_rma,
         word: *mut c_void,
-        at: udma_route,
+        at: impl Into<Route>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        Ok(context.update(word, self.parse()?, unpack(at))?)
+        Ok(context.update(word, self.parse()?, at)?)
     }
 
     #[inline(never)]
@@ -103,14 +117,14 @@ impl udma_amo {
         &self,
         context: &mut udma_rma,
         word: *mut c_void,
-        at: udma_route,
+        at: impl Into<Route>,
         out: &mut MaybeUninit<udma_pending>,
     ) -> Result
     where
         Pending<T>: Into<udma_pending>,
     {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        out.write(context.fetch_nbi(word, self.parse()?, unpack(at))?.into());
+        out.write(context.fetch_nbi(word, self.parse()?, at)?.into());
         Ok(())
     }
 
@@ -120,10 +134,10 @@ impl udma_amo {
         context: &mut udma_rma,
         local: Local<T>,
         word: *mut c_void,
-        at: udma_route,
+        at: impl Into<Route>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        Ok(context.fetch_into_nbi(local, word, self.parse()?, unpack(at))?)
+        Ok(context.fetch_into_nbi(local, word, self.parse()?, at)?)
     }
 }
 
@@ -195,7 +209,7 @@ pub extern "C" fn udma_atomic_fetch(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo, out);
-        with_atomic!(amo.r#type, T => amo.fetch::<T>(context, word, at, out))
+        with_atomic!(amo.r#type, T => with_route!(at => amo.fetch::<T>(context, word, at, out)))
     })
 }
 
@@ -209,7 +223,7 @@ pub extern "C" fn udma_atomic_update(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo);
-        with_atomic!(amo.r#type, T => amo.update::<T>(context, word, at))
+        with_atomic!(amo.r#type, T => with_route!(at => amo.update::<T>(context, word, at)))
     })
 }
 
@@ -224,7 +238,7 @@ pub extern "C" fn udma_atomic_fetch_nbi(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo, out);
-        with_atomic!(amo.r#type, T => amo.start::<T>(context, word, at, out))
+        with_atomic!(amo.r#type, T => with_route!(at => amo.start::<T>(context, word, at, out)))
     })
 }
 
@@ -242,7 +256,8 @@ pub unsafe extern "C" fn udma_atomic_fetch_into_nbi(
         given!(amo);
         with_atomic!(amo.r#type, T => {
             // SAFETY: the caller's promise.
-            amo.fetch_into::<T>(context, unsafe { until_quiet(local, 1) }?, word, at)
+            let local = unsafe { until_quiet(local, 1) }?;
+            with_route!(at => amo.fetch_into::<T>(context, local, word, at))
         })
     })
 }
@@ -286,7 +301,7 @@ pub extern "C" fn udma_fetch_add(
     on(rma, |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
-        out.write(context.fetch_add(word, value, unpack(at))?);
+        out.write(with_route!(at => context.fetch_add(word, value, at)?));
         Ok(())
     })
 }
@@ -304,7 +319,7 @@ pub extern "C" fn udma_compare_swap(
     on(rma, |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
-        out.write(context.compare_swap(word, expected, value, unpack(at))?);
+        out.write(with_route!(at => context.compare_swap(word, expected, value, at)?));
         Ok(())
     })
 }

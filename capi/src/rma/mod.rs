@@ -118,6 +118,11 @@ fn symmetric<T: Plain>(
     let (offset, len) =
         (start.addr().wrapping_sub(rma.heap_start), count.saturating_mul(size_of::<T>()));
     let is_in_heap = rma.heap.len().checked_sub(offset).is_some_and(|room| len <= room);
-    Ok(if is_in_heap { rma.heap.part(offset, len)? } else { search(rma, name, start, len)? }
-        .cast()?)
+    // Both arms end in `part`, so that a constant length stays one.
+    let bytes = if is_in_heap {
+        rma.heap.part(offset, len)
+    } else {
+        search(rma, name, start, len)?.part(0, len)
+    };
+    Ok(bytes?.cast()?)
 }

@@ -285,6 +285,8 @@ static void routing(void)
     FAILS(UDMA_ERR_RANGE, "65535", udma_route_make(0, 65535, 0, &route));
     OK(udma_route_make(next, UDMA_NO_RELAY, 2, &route));
     FAILS(UDMA_ERR_RANGE, "queue pair 2", udma_put(rma, word, &me, sizeof me, route));
+    uint64_t old;
+    FAILS(UDMA_ERR_RANGE, "queue pair 2", udma_fetch_add(rma, word, 1, route, &old));
     OK(udma_route_make(1, 2, 1, &route));
     OK(udma_barrier(rma));
     if (me == 0 && udma_own_table_kind() == UDMA_TABLE_DIRECT)
