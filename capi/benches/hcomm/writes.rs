@@ -8,6 +8,7 @@ use std::ptr;
 use udma::hcomm::{Channel, Stream, Transfer};
 use udma::rma::{Rma, Sym};
 use udma_capi::hcomm::resources::{udma_hcomm_channels_create, udma_hcomm_thread_create};
+use udma_capi::rma::context::udma_rma_finish;
 use udma_capi::rma::udma_rma;
 
 use crate::{Result, best_times, verdict};
@@ -95,36 +96,28 @@ fn write_in_c(&Rig { handles: (thread, channel), ref descriptors, .. }: &Rig<'_>
 }
 
 pub fn run(rma: Rma) -> Result {
-    let (mut rma, mut thread, mut channels) = (udma_rma::First(rma), MaybeUninit::new(0), [0; 2]);
-    udma_hcomm_thread_create(Some(&rma), 0, Some(&mut thread));
+    let mut handle = udma_rma::of_rank(rma).map_err(|failed| format!("{failed:?}"))?;
+    let (mut thread, mut channels) = (MaybeUninit::new(0), [0; 2]);
+    udma_hcomm_thread_create(Some(&handle), 0, Some(&mut thread));
     // SAFETY: there is room for both channels, and `thread` was never uninitialised. A handle that
     // is still 0 fails its first call.
     let handles = unsafe {
-        udma_hcomm_channels_create(Some(&mut rma), 0, channels.as_mut_ptr(), 2);
+        udma_hcomm_channels_create(Some(&mut handle), 0, channels.as_mut_ptr(), 2);
         (thread.assume_init(), channels[1])
     };
-    let udma_rma::First(mut rma) = rma else { unreachable!() };
-    let channel = Channel::to_each_rank(&mut rma, 0)?.remove(1);
+    let rma = handle.first().map_err(|failed| format!("{failed:?}"))?;
+    let channel = Channel::to_each_rank(rma, 0)?.remove(1);
     for len in [8, 100, 4096] {
         let (to, from) = (rma.alloc(len)?, rma.alloc(len)?);
         if rma.rank() == 0 {
             let dst = channel.remote_address(rma.heap().view(to)?.as_ptr().cast())?;
             let src = rma.heap().view(from)?.bytes().addr();
             let descriptors = [[0, len as u64, dst, src, 0, 0, 0, 0]; BATCH];
-            let (stream, channel, bytes) = (Stream::new(&rma)?, channel.clone(), vec![0; len]);
-            report(&mut Rig {
-                rma: &mut rma,
-                stream,
-                channel,
-                handles,
-                to,
-                from,
-                bytes,
-                descriptors,
-            })?;
+            let (stream, channel, bytes) = (Stream::new(rma)?, channel.clone(), vec![0; len]);
+            report(&mut Rig { rma, stream, channel, handles, to, from, bytes, descriptors })?;
         }
     }
-    Ok(rma.finish()?)
+    succeeded(udma_rma_finish(Some(handle)) as i32)
 }
 
 fn report(rig: &mut Rig<'_>) -> Result {

@@ -75,7 +75,7 @@ pub extern "C" fn udma_rma_init(
 ) -> udma_result {
     answer(out, || {
         given!(job, device, config);
-        udma_rma::new(Role::First(Rma::new(job.0, &device.inner, &config.parse()?)?))
+        udma_rma::of_rank(Rma::new(job.0, &device.inner, &config.parse()?)?)
     })
 }
 
@@ -88,7 +88,7 @@ pub extern "C" fn udma_rma_from_env(
     answer(out, || {
         given!(config);
         udma::log_from_env();
-        udma_rma::new(Role::First(Rma::from_env(&config.parse()?)?))
+        udma_rma::of_rank(Rma::from_env(&config.parse()?)?)
     })
 }
 

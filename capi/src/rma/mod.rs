@@ -53,8 +53,14 @@ impl udma_rma {
         Ok(Box::new(Self { role, heap, heap_start }))
     }
 
+    /// The handle of a rank's first context.
+    pub fn of_rank(rma: Rma) -> Result<Box<Self>> {
+        Self::new(Role::First(rma))
+    }
+
+    /// The rank, if this is its first context.
     #[inline(always)]
-    pub(crate) fn first(&mut self) -> Result<&mut Rma> {
+    pub fn first(&mut self) -> Result<&mut Rma> {
         match &mut self.role {
             Role::First(rma) => Ok(rma),
             Role::Further(_) => Err(Failed::invalid(
