@@ -1,4 +1,13 @@
-//! A userspace driver for UDMA.
+//! A userspace driver for UDMA, the RDMA-like queue engine of Ascend NPUs and UnifiedBus hosts,
+//! with a software device behind the same rings.
+//!
+//! | Level | Start at |
+//! |---|---|
+//! | Put, get and atomics by PE, on a symmetric heap | [`rma`], [`job`] |
+//! | Queues and segments | [`Device`], [`QueuePair`], [`Work`] |
+//! | Bytes in the rings, and tables that describe rings | [`sqe`], [`cq`], [`qp_table`] |
+//! | Streams, flags and shared queues | [`hcomm`], [`sync`], [`proxy`] |
+//! | Checking a device | [`conformance`] |
 
 #[cfg(not(all(
     target_os = "linux",
@@ -39,3 +48,8 @@ pub use memory::{
     SegmentDescriptor, SharedBytes,
 };
 pub use queue::{Completion, GroupConfig, Message, QueueConfig, QueueGroup, QueuePair, Wake, Work};
+
+/// Runs the README's program as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -266,11 +266,6 @@ pub trait Jetty: Send {
         Ok(())
     }
 
-    /// Lines for a state dump, with what the device itself knows of the queue.
-    fn describe(&self) -> Vec<String> {
-        Vec::new()
-    }
-
     /// Destroys it. After `Ok`, the device touches none of its entries' memory; after an error the
     /// driver leaks that memory. The driver calls this exactly once.
     fn destroy(&mut self) -> Result<()>;

@@ -52,11 +52,11 @@ impl SendQueue {
 }
 
 impl QueueGroup {
-    /// The state of each queue as text: its indices, its counters, its oldest unfinished request,
-    /// and whatever the device says of it. It holds no token.
+    /// The state of each queue as text: its indices, its counters and its oldest unfinished
+    /// request. It holds no token.
     pub fn dump(&self) -> String {
         let mut text = String::new();
-        for Queue { send, receive, address, jetty, .. } in &self.queues {
+        for Queue { send, receive, address, .. } in &self.queues {
             let (state, ci, pi, depth) = (send.state, send.ci, send.pi(), send.ring.depth().get());
             let receives = receive.as_ref().map_or(0, super::receive::ReceiveQueue::posted);
             let _infallible = writeln!(
@@ -67,10 +67,8 @@ impl QueueGroup {
                 pi - ci,
                 send.failures,
             );
-            let oldest =
-                send.oldest().map(|oldest| format!("oldest unfinished: {}", oldest.request));
-            for line in oldest.into_iter().chain(jetty.describe()) {
-                let _infallible = writeln!(text, "  {line}");
+            if let Some(oldest) = send.oldest() {
+                let _infallible = writeln!(text, "  oldest unfinished: {}", oldest.request);
             }
         }
         let (sent, received) = (self.send_cq.ci(), self.receive_cq.ci());
