@@ -82,7 +82,7 @@ pub(super) unsafe fn burst(window: *mut Block, block: &Block, _: super::Burst) {
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
 pub(super) unsafe fn burst(window: *mut Block, block: &Block, kind: super::Burst) {
-    let [a, b, c, d, e, f, g, h] = block.0;
+    let [x0, x1, x2, x3, x4, x5, x6, x7] = block.0;
     // SAFETY: the caller's promise; each register that is used is declared.
     unsafe {
         match kind {
@@ -97,8 +97,8 @@ pub(super) unsafe fn burst(window: *mut Block, block: &Block, kind: super::Burst
                 ".arch_extension ls64",
                 "st64b x0, [{window}]",
                 window = in(reg) window,
-                in("x0") a, in("x1") b, in("x2") c, in("x3") d,
-                in("x4") e, in("x5") f, in("x6") g, in("x7") h,
+                in("x0") x0, in("x1") x1, in("x2") x2, in("x3") x3,
+                in("x4") x4, in("x5") x5, in("x6") x6, in("x7") x7,
                 options(nostack, preserves_flags),
             ),
         }
