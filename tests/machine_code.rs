@@ -2,7 +2,7 @@
 //!
 //! No emulator shows a missing barrier or a store of the wrong width, so this program reads its own
 //! disassembly. `.ci/aarch64` runs it.
-#![cfg(all(target_arch = "aarch64", not(debug_assertions)))]
+#![cfg(target_arch = "aarch64")]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
@@ -155,6 +155,7 @@ fn doorbells(name: &str) -> Vec<String> {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn a_post_rings_with_a_store_barrier_and_then_32_bits_or_a_whole_block() {
     for name in ["post", "post_batch"] {
         assert_eq!(
@@ -166,11 +167,13 @@ fn a_post_rings_with_a_store_barrier_and_then_32_bits_or_a_whole_block() {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn a_receive_is_announced_with_a_store_barrier_and_then_32_bits() {
     assert_eq!(doorbells("post_receive"), ["dmb oshst; stlr w"]);
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn arming_is_one_store_of_64_bits_and_a_full_barrier_before_the_next_look() {
     const ARMED: &str = "dmb oshst; str x; dmb osh; ldar x";
     let mut all = BTreeSet::new();
@@ -183,6 +186,7 @@ fn arming_is_one_store_of_64_bits_and_a_full_barrier_before_the_next_look() {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn a_poll_has_a_load_barrier_after_the_owner_bit_and_another_before_its_32_bit_record() {
     const TAKEN: &str = "ldar x; dmb oshld; dmb oshld; stlr w";
     /// A run that ends at an entry which is not new, and gives back those before it.
