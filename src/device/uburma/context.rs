@@ -13,7 +13,7 @@ use super::envelope::{Channel, Command, refusal, unless};
 use super::host::{Descriptor, Host, Lease};
 use super::name::Name;
 use super::sysfs::EidEntry;
-use crate::doorbell::Burst;
+use crate::doorbell::{Burst, CQ_INDEX_MASK};
 use crate::error::{Doing, Error, Result};
 use crate::mapping::Mapping;
 use crate::sqe::{BLOCK_BYTES, Eid, Id};
@@ -47,6 +47,7 @@ pub(super) struct Features {
     pub(super) reduce: bool,
     pub(super) atomic_add: bool,
     pub(super) receive_sges: u32,
+    pub(super) cq_index_mask: u32,
 }
 
 /// Opens a device node, or says why it cannot be.
@@ -154,6 +155,7 @@ impl Context {
             reduce: has(FLAG_REDUCE),
             atomic_add: has(dialect.atomic_add),
             receive_sges: blob.jfr_sge,
+            cq_index_mask: name.cq_bits.map_or(CQ_INDEX_MASK, |bits| (1 << bits) - 1),
         };
         let alerts = Alerts::new(events, index)?;
         let arm_page = channel.fd.map(Kind::ArmDoorbell.page(0), host.kernel.page_size(), None);

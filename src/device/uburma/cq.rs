@@ -11,7 +11,7 @@ use super::commands::{CqBlob, CreateJfc, CreateJfce, DeleteJfc, Handle, WaitJfce
 use super::context::{Context, Undo};
 use super::envelope::{Channel, unless};
 use super::host::Descriptor;
-use crate::doorbell::{ArmDoorbell, CQ_INDEX_MASK, Record};
+use crate::doorbell::{ArmDoorbell, Record};
 use crate::error::{Doing, Result};
 use crate::mapping::Mapping;
 use crate::provider::CqParts;
@@ -114,7 +114,7 @@ impl Cq {
             id: self.id,
             ring: self.ring.clone(),
             first: Counter(0),
-            record: Record::new(&self.records, 0, CQ_INDEX_MASK, None)?,
+            record: Record::new(&self.records, 0, context.features.cq_index_mask, None)?,
             arm: self.has_events.then(arm).transpose()?,
         })
     }

@@ -67,6 +67,8 @@ pub(super) struct Name {
     pub(super) eid: Option<EidChoice>,
     pub(super) transport: Option<Transport>,
     pub(super) revision: Option<Revision>,
+    /// How many bits of a CQ's consumer index to write. The vendor's drivers disagree.
+    pub(super) cq_bits: Option<u8>,
 }
 
 impl Name {
@@ -85,6 +87,7 @@ impl Name {
             ("revision", revision) => {
                 self.revision = Some(revision.trim_start_matches('v').parse().ok()?);
             }
+            ("cq-bits", bits @ ("22" | "24")) => self.cq_bits = bits.parse().ok(),
             _ => return None,
         }
         Some(())
@@ -102,7 +105,7 @@ impl FromStr for Name {
                 name: text.into(),
                 problem: format!(
                     "{option:?} is not an option of hardware; use eid=INDEX, eid=ADDRESS, \
-                     transport=ctp, transport=rtp or revision={}",
+                     transport=ctp, transport=rtp, cq-bits=22|24 or revision={}",
                     Revision::VARIANTS.join("|")
                 ),
             })?;
@@ -116,6 +119,7 @@ impl fmt::Display for Name {
         f.write_str(&self.device)?;
         self.eid.iter().try_for_each(|eid| write!(f, ",eid={eid}"))?;
         self.transport.iter().try_for_each(|transport| write!(f, ",transport={transport}"))?;
+        self.cq_bits.iter().try_for_each(|bits| write!(f, ",cq-bits={bits}"))?;
         self.revision.iter().try_for_each(|revision| write!(f, ",revision={revision}"))
     }
 }

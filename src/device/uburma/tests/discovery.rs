@@ -12,6 +12,8 @@ use crate::device::uburma::fake::{Fake, Setup, eid};
 use crate::device::uburma::kernel::{Kernel, Linux};
 use crate::device::uburma::survey::survey_on;
 use crate::device::uburma::{PortState, Revision, Transport, Uburma};
+use crate::provider::GroupSpec;
+use crate::sqe::{Counter, Depth};
 
 fn with_files(files: &[(&str, &str)]) -> Setup {
     let mut setup = Setup::default();
@@ -68,6 +70,26 @@ fn a_name_selects_the_eid_and_the_transport() {
     assert_says(fake.open("../udma0"), "no such device");
     assert_says(fake.open("udma0,eid=2"), "no such EID");
     assert_says(fake.open("udma0,transport=utp"), "\"transport=utp\" is not an option");
+}
+
+#[test]
+#[expect(unsafe_code, reason = "it reads a record as the device would")]
+fn a_cqs_index_is_written_with_the_bits_that_the_name_asks_for() {
+    let fake = Fake::new(Setup::default());
+    let depth = Depth::new("CQ", 64, 64).unwrap();
+    for (name, expected) in [("udma0", 1), ("udma0,cq-bits=22", 1), ("udma0,cq-bits=24", 0xc0_0001)]
+    {
+        let device = fake.open(&fake.open(name).unwrap().info().name).unwrap();
+        let spec = GroupSpec { send_depth: depth, receive_depth: depth, events: false };
+        let group = device.provider().create_group(spec).unwrap();
+        for record in [&group.send.record, &group.receive.record] {
+            record.consumed(Counter(0x1c0_0001));
+            let word = std::ptr::with_exposed_provenance::<u32>(record.addr() as usize);
+            // SAFETY: the record keeps its word mapped, and nothing else writes it.
+            assert_eq!(unsafe { word.read() }, expected, "{name}");
+        }
+    }
+    assert_says(fake.open("udma0,cq-bits=23"), "cq-bits=22|24");
 }
 
 #[test]
