@@ -90,9 +90,12 @@ impl QueueGroup {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self, limit: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
         if limit == 1 {
-            return Ok(self.poll_one()?.map(each).map_or(0, |()| 1));
-        }
-        if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
+            // Not `poll_one`: where its two paths join, the completion has to go through memory.
+            if let Some(completion) = self.poll_plain() {
+                each(completion);
+                return Ok(1);
+            }
+        } else if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
             && !send.cursor.lent
         {
             let mut count = run::<false>(&mut self.send_cq, send, limit, &mut each);
