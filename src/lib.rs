@@ -35,6 +35,7 @@ pub mod proxy;
 pub mod qp_table;
 pub mod queue;
 pub mod rma;
+mod shim;
 pub mod sqe;
 pub mod sync;
 

@@ -9,10 +9,14 @@ use std::arch::asm;
 use crate::sqe::Block;
 
 macro_rules! barrier {
-    ($(#[$doc:meta])* $name:ident, x86_64: $x86_64:literal, aarch64: $aarch64:literal) => {
+    ($(#[$doc:meta])* $name:ident, x86_64: $x86_64:literal, aarch64: $aarch64:literal
+        $(, model: $order:ident)?) => {
         $(#[$doc])*
         #[inline(always)]
         pub fn $name() {
+            $(if crate::shim::IS_CHECKED {
+                crate::shim::fence(std::sync::atomic::Ordering::$order);
+            })?
             // SAFETY: a barrier has no operands and changes no memory.
             unsafe {
                 #[cfg(target_arch = "x86_64")]
@@ -40,7 +44,7 @@ barrier! {
 barrier! {
     /// Between arming a CQ and looking at it once more; the device writes a CQE and then looks at
     /// the arm. Without it each may miss the other, and the event is lost.
-    armed, x86_64: "mfence", aarch64: "dmb osh"
+    armed, x86_64: "mfence", aarch64: "dmb osh", model: SeqCst
 }
 
 /// Starts to take over the cache line of `place`, so that a store to it holds up no later barrier.

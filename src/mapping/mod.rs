@@ -21,6 +21,7 @@ pub(crate) use bytes::{Borrowed, Source};
 pub(crate) use ring::{Notes, Ring, Slot, Slots};
 
 use crate::error::{Doing, Error, Result};
+use crate::shim::Word;
 
 /// The size of a page of memory.
 pub(crate) fn page_size() -> usize {
@@ -146,10 +147,10 @@ impl<A> Clone for Mapped<A> {
 }
 
 impl<A: Atomic> Deref for Mapped<A> {
-    type Target = A;
+    type Target = Word<A>;
 
     #[inline(always)]
-    fn deref(&self) -> &A {
+    fn deref(&self) -> &Word<A> {
         // SAFETY: `new` checked size and alignment, and any bytes are a valid atomic.
         unsafe { self.mapping.start.cast().as_ref() }
     }

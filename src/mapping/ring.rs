@@ -3,13 +3,13 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
 
 use nix::errno::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Mapping;
 use crate::error::{Doing, Result};
+use crate::shim::{self, AtomicU64};
 use crate::sqe::{Counter, Depth};
 
 /// One entry of a [`Ring`]. The ring's protocol says which side may touch it.
@@ -28,6 +28,7 @@ impl<T: FromBytes + IntoBytes> Slot<T> {
     /// Copies out the `index`th `F`, once: the compiler may not fetch it again after a check.
     #[inline(always)]
     pub(crate) fn read<F: FromBytes>(&self, index: usize) -> F {
+        shim::reads(self.field::<F>(index));
         // SAFETY: the field is in bounds and aligned, and any bytes are a valid `F`.
         unsafe { self.field::<F>(index).read_volatile() }
     }
@@ -35,6 +36,7 @@ impl<T: FromBytes + IntoBytes> Slot<T> {
     /// Sets the `index`th `F`. A barrier must follow before the other side is told.
     #[inline(always)]
     pub(crate) fn write<F: IntoBytes>(&self, index: usize, value: F) {
+        shim::writes(self.field::<F>(index));
         // SAFETY: the field is in bounds and aligned, `F` has no padding, and a slot is not `Sync`.
         unsafe { self.field::<F>(index).write(value) }
     }

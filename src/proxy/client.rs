@@ -1,7 +1,6 @@
 //! A thread's end of the server.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use super::ring::{Body, Consumer, Producer};
 use super::sleep::Sleeper;
 use super::{Address, Error, Result};
 use crate::rma::Plain;
+use crate::shim::AtomicU64;
 
 /// How often a client whose ring is full looks for half of it, before it settles for one slot.
 const LOOKS_FOR_HALF: u32 = 64;

@@ -5,12 +5,14 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::compiler_fence;
 
 use nix::libc::{
     MEMBARRIER_CMD_PRIVATE_EXPEDITED, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, SYS_membarrier,
     c_int, syscall,
 };
+
+use crate::shim::{IS_CHECKED, fence};
 
 pub(super) struct Fences {
     /// False where the kernel or a sandbox lacks `membarrier`. Both are full fences then.
@@ -19,8 +21,9 @@ pub(super) struct Fences {
 
 impl Default for Fences {
     fn default() -> Self {
-        static IS_REGISTERED: LazyLock<bool> =
-            LazyLock::new(|| !cfg!(miri) && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED));
+        static IS_REGISTERED: LazyLock<bool> = LazyLock::new(|| {
+            !cfg!(miri) && !IS_CHECKED && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+        });
         Self { is_asymmetric: *IS_REGISTERED }
     }
 }

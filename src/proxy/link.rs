@@ -1,7 +1,6 @@
 //! What one client and the server share, besides their rings.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use parking_lot::Mutex;
 use super::sleep::Sleeper;
 use super::{Error, Result};
 use crate::queue::Patience;
+use crate::shim::AtomicBool;
 
 /// The slots of each ring.
 pub(super) const SLOTS: usize = 64;

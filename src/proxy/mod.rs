@@ -31,6 +31,8 @@ mod fence;
 mod handler;
 mod link;
 mod message;
+#[cfg(all(test, feature = "loom"))]
+mod models;
 mod registry;
 mod ring;
 mod rma;

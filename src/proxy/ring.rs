@@ -5,8 +5,9 @@
 //! is atomic, so no mistake here could be undefined behaviour.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::shim::AtomicU64;
 
 pub(super) const BODY_WORDS: usize = 15;
 const VALID: u64 = 1 << 15;

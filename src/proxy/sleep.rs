@@ -5,12 +5,12 @@
 //! The sleeper holds the lock from its mark until it waits, so a waker that has seen the mark
 //! cannot notify too early.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::fence::Fences;
+use crate::shim::{AtomicBool, Condvar, Mutex};
 
 /// Where one thread sleeps, and any other wakes it. Alone in its cache lines, as wakers read it
 /// after every message.

@@ -4,17 +4,16 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use parking_lot::{Mutex, MutexGuard};
+use crate::shim::{self, AtomicBool, Lock, LockGuard};
 
 /// While `lent` is clear, only the owner touches the value. While it is set, whoever holds the lock
 /// does. It changes only under the lock, and only the owner sets it.
 pub(super) struct Baton<T> {
     value: UnsafeCell<T>,
     lent: AtomicBool,
-    lock: Mutex<()>,
+    lock: Lock<()>,
 }
 
 // SAFETY: the rule above gives the value to one thread at a time.
@@ -25,14 +24,14 @@ pub(super) struct Held<'a, T> {
     baton: &'a Baton<T>,
     /// Whether the value is to be lent once this is dropped.
     pub(super) lent: bool,
-    _lock: MutexGuard<'a, ()>,
+    _lock: LockGuard<'a, ()>,
     /// Or this would be `Sync` for a value that is only `Send`.
     _value: PhantomData<&'a mut T>,
 }
 
 impl<T> Baton<T> {
     pub(super) fn new(value: T, lent: bool) -> Self {
-        Self { value: UnsafeCell::new(value), lent: AtomicBool::new(lent), lock: Mutex::new(()) }
+        Self { value: UnsafeCell::new(value), lent: AtomicBool::new(lent), lock: Lock::new(()) }
     }
 
     #[inline(always)]
@@ -50,7 +49,7 @@ impl<T> Baton<T> {
     #[expect(clippy::mut_from_ref, reason = "the caller is the only one")]
     pub(super) unsafe fn at_home(&self) -> Option<&mut T> {
         // SAFETY: the value is not lent, and only this caller could lend it.
-        if self.is_lent() { None } else { Some(unsafe { &mut *self.value.get() }) }
+        if self.is_lent() { None } else { Some(unsafe { &mut *self.place() }) }
     }
 
     /// The value, for its owner, whether or not it is lent.
@@ -67,6 +66,12 @@ impl<T> Baton<T> {
         Some(self.hold()).filter(|held| held.lent)
     }
 
+    #[inline(always)]
+    fn place(&self) -> *mut T {
+        shim::writes(self.value.get());
+        self.value.get()
+    }
+
     fn hold(&self) -> Held<'_, T> {
         let lock = self.lock.lock();
         Held { baton: self, lent: self.is_lent(), _lock: lock, _value: PhantomData }
@@ -78,14 +83,14 @@ impl<T> Deref for Held<'_, T> {
 
     fn deref(&self) -> &T {
         // SAFETY: the lock is held, and either the value is lent or this is its owner.
-        unsafe { &*self.baton.value.get() }
+        unsafe { &*self.baton.place() }
     }
 }
 
 impl<T> DerefMut for Held<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`.
-        unsafe { &mut *self.baton.value.get() }
+        unsafe { &mut *self.baton.place() }
     }
 }
 

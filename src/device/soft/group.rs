@@ -7,8 +7,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use crossbeam_utils::CachePadded;
 use nix::sys::eventfd::EventFd;
@@ -24,6 +24,7 @@ use crate::doorbell::{ARM_DOORBELL_OFFSET, Arm, ArmDoorbell, CQ_INDEX_MASK, Hook
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping};
 use crate::provider::{CqParts, Group, GroupParts, GroupSpec, JettyParts, JettySpec};
+use crate::shim::{AtomicBool, fence};
 use crate::sqe::{BLOCK_BYTES, Counter, Depth, Eid, Id};
 
 /// A send CQ and its queues.

@@ -1,7 +1,6 @@
 //! The state of one opened software device, which its queues and its thread share.
 
 use std::os::fd::AsFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
@@ -18,6 +17,7 @@ use super::paths::Paths;
 use super::traffic::Routes;
 use crate::error::{Doing, Result};
 use crate::provider::DeviceId;
+use crate::shim::{AtomicBool, Lock};
 use crate::sqe::{Eid, Tpn};
 
 /// Why the device's thread was woken.
@@ -80,7 +80,7 @@ pub(super) struct Node {
     pub(super) epoll: Epoll,
     pub(super) waker: EventFd,
     /// Groups that the thread is to start running.
-    arrivals: Mutex<Vec<Weak<Shared>>>,
+    arrivals: Lock<Vec<Weak<Shared>>>,
     has_arrivals: AtomicBool,
     pub(super) closing: AtomicBool,
     pub(super) opener: Opener,
@@ -100,7 +100,7 @@ impl Node {
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)
                 .doing("create an epoll descriptor")?,
             waker: event_fd()?,
-            arrivals: Mutex::default(),
+            arrivals: Lock::default(),
             has_arrivals: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             opener: Opener::new()?,

@@ -1,9 +1,11 @@
 //! The device's one thread. It answers peers, notices their deaths, and runs the queue groups that
 //! are lent to it. With none of that to do it sleeps in `epoll_wait`.
 
+#[cfg(all(test, feature = "loom"))]
+mod models;
+
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -19,6 +21,7 @@ use super::node::{Cause, Node};
 use super::send::Turn;
 use super::serve::Server;
 use crate::error::{Doing, Result};
+use crate::shim::fence;
 
 /// How long the engine stays awake after its last WQE, since a wake-up costs as much.
 const LINGER: Duration = Duration::from_micros(100);
@@ -106,8 +109,8 @@ impl Engine {
         self.groups.iter().filter_map(Weak::upgrade).filter(|group| group.run_lent().0).count() > 0
     }
 
-    /// Stops watching doorbells, and sleeps for as long as the groups that are not drained allow.
-    fn sleep(&mut self, idle: Duration) {
+    /// Stops watching doorbells, and looks at them once more. Returns how the worst group fared.
+    fn unwatch(&mut self) -> Turn {
         let mut worst = if self.server.is_behind { Turn::Stalled } else { Turn::Drained };
         self.groups.retain(|group| {
             let turn = group.upgrade().map_or(Turn::Drained, |group| {
@@ -119,7 +122,12 @@ impl Engine {
             worst = worst.max(turn);
             turn != Turn::Drained
         });
-        let nap = match worst {
+        worst
+    }
+
+    /// Sleeps for as long as the groups that are not drained allow.
+    fn sleep(&mut self, idle: Duration) {
+        let nap = match self.unwatch() {
             Turn::Drained => return self.listen(EpollTimeout::NONE),
             Turn::Polled | Turn::Stalled => (idle / 8).clamp(SHORTEST_NAP, LONGEST_NAP),
             Turn::Delayed => SHORTEST_NAP,
