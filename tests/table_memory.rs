@@ -99,12 +99,8 @@ fn tables_stay_within_their_memory() {
 
     for size in [256, 2048] {
         let direct = allocated::<Direct>(size) - allocated::<Direct>(2);
-        let relay = allocated::<Relay>(size) - allocated::<Relay>(2) - 4 * size * size;
-        println!(
-            "{size} ranks: {} bytes each, or {} beside a relay index",
-            direct / size,
-            relay / size
-        );
+        let relay = allocated::<Relay>(size) - allocated::<Relay>(2);
+        println!("{size} ranks: {} bytes each, or {} with relays", direct / size, relay / size);
         assert!(direct.max(relay) < 128 * size);
     }
 }

@@ -3,13 +3,15 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::{DefaultRouting, Directory, Kind, Route, Routing, TableError};
 use crate::memory::{Peer, QueueAddress, RemoteSegment};
 use crate::queue::{QueueConfig, QueuePair};
 use crate::{Device, Error};
 
 pub(super) const MAX_QP_NUM: u64 = 64;
-/// The most entries: an index of 1 GiB, of which only the pages in use cost memory.
+/// The most entries, each of which an image must hold.
 pub(super) const MAX_ENTRIES: u64 = 1 << 28;
 
 /// Makes a queue pair on a port.
@@ -56,8 +58,10 @@ pub struct Link<S = ()> {
 
 /// One thread's queue pairs to the other ranks. `S` is kept with each.
 pub struct QpTable<R = DefaultRouting, S = ()> {
-    /// For each entry, its place in `links` plus one, or 0.
-    index: Vec<u32>,
+    /// For each route with no relay, by PE and queue pair, its place in `links` plus one, or 0.
+    plain: Vec<u32>,
+    /// The places of the other routes that are in use, by entry. An array would grow as the square.
+    relayed: HashMap<usize, usize>,
     links: Vec<Link<S>>,
     me: usize,
     size: usize,
@@ -74,7 +78,8 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         let entries = R::KIND.slots(size) * config.qp_num;
         Error::check_setting("the number of slots times qp_num", entries as u64, 1, MAX_ENTRIES)?;
         Ok(Self {
-            index: vec![0; entries],
+            plain: vec![0; size * config.qp_num],
+            relayed: HashMap::default(),
             links: Vec::new(),
             me,
             size,
@@ -144,8 +149,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         route: Route,
         make: MakePair,
     ) -> Result<&mut Link<S>, TableError> {
-        let entry = self.entry(route)?;
-        if self.index[entry] == 0 {
+        if self.existing(route).is_none() {
             self.connect(route, make)?;
         }
         self.link(route)
@@ -154,8 +158,25 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// A route's link and its place, if it has been made.
     #[inline(always)]
     pub(crate) fn existing(&mut self, route: Route) -> Option<(usize, &mut Link<S>)> {
-        let place = (*self.index.get(self.entry(route).ok()?)? as usize).wrapping_sub(1);
+        let entry = self.entry(route).ok()?;
+        let place = match self.plain_index(route) {
+            Some(index) => (*self.plain.get(index)? as usize).wrapping_sub(1),
+            None => self.relayed_place(entry)?,
+        };
         Some((place, self.links.get_mut(place)?))
+    }
+
+    /// Where in `plain` a valid route is, unless it has a relay.
+    #[inline(always)]
+    fn plain_index(&self, Route { pe, relay, qp }: Route) -> Option<usize> {
+        let is_plain = R::KIND == Kind::Direct || relay.is_none_or(|relay| relay == self.me);
+        is_plain.then(|| pe * self.config.qp_num + qp)
+    }
+
+    /// Out of line, so that plain routes do not carry its code.
+    #[inline(never)]
+    fn relayed_place(&self, entry: usize) -> Option<usize> {
+        self.relayed.get(&entry).copied()
     }
 
     /// Where in [`Self::links`] a route's link is.
@@ -178,7 +199,11 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         let (heap, pair) = (peer.import(&endpoint.heap)?, make(&port, &self.config.queue)?);
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
         self.links.push(Link { pair, peer, heap, route, state: S::default() });
-        self.index[entry] = self.links.len() as u32;
-        Ok(self.links.len() - 1)
+        let place = self.links.len() - 1;
+        match self.plain_index(route) {
+            Some(index) => self.plain[index] = place as u32 + 1,
+            None => drop(self.relayed.insert(entry, place)),
+        }
+        Ok(place)
     }
 }
