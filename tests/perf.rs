@@ -97,6 +97,32 @@ fn the_rma_level_has_a_barrier_in_place_of_send() {
 }
 
 #[test]
+fn each_level_reaches_each_memory_at_an_odd_offset() {
+    for (api, memory) in [
+        ("raw", "allocated"),
+        ("raw", "in_place"),
+        ("queue", "adopted"),
+        ("rma", "allocated"),
+        ("rma", "adopted"),
+    ] {
+        let options = format!("--api {api} --memory {memory} --offset 13 --batch 3");
+        let rows = rows(&mut udma(&format!("perf --size 0,60,4097 {options}")));
+        assert_eq!(column(&rows, "put", "size"), [0, 60, 4097]);
+        assert_eq!(rows[0]["memory"], memory);
+        let offsets = ["get", "reduce", "fetch_add"].map(|op| column(&rows, op, "offset")[0]);
+        assert_eq!(offsets, [13, 12, 8]);
+    }
+}
+
+#[test]
+fn registration_is_timed_for_each_memory() {
+    for memory in ["allocated", "adopted", "in_place"] {
+        let rows = rows(&mut udma(&format!("perf --op register --size 0,5000 --memory {memory}")));
+        assert_eq!(column(&rows, "register", "size"), [1, 5000]);
+    }
+}
+
+#[test]
 fn a_message_may_be_longer_than_all_the_receives() {
     for both in ["", "--both"] {
         let rows = rows(&mut udma(&format!("perf --op send --size 5000001 --batch 2 {both}")));
@@ -144,6 +170,8 @@ fn a_bad_value_is_named_with_its_limit() {
         ("--sweep", "64", "two sizes"),
         ("--batch", "0", "1..=1024"),
         ("--batch", "1025", "1..=1024"),
+        ("--offset", "64", "0..64"),
+        ("--memory", "stack", "in_place"),
         ("--time", "0s", "1ms to 1h"),
         ("--time", "5", "unit"),
         ("--op", "swap", "compare_swap"),

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 
+use super::exposed::Memory;
+use super::layout::ALIGN;
 use super::plan::{MAX_BYTES, Op};
 
 const MAX_BATCH: u64 = 1024;
@@ -24,6 +26,7 @@ pub struct Args {
 
     /// A size up to 1 GiB, such as 100, 4K or 1MiB; repeatable [default: 8 to 1M]
     #[arg(long = "size", value_name = "BYTES", value_parser = size, allow_hyphen_values = true)]
+    #[arg(value_delimiter = ',')]
     pub(super) sizes: Vec<usize>,
 
     /// Also measure each power of two in this range, ends included
@@ -38,6 +41,20 @@ pub struct Args {
         allow_negative_numbers = true
     )]
     pub(super) batch: Option<usize>,
+
+    /// How many bytes past a 64-byte boundary the far side of a transfer starts
+    #[arg(
+        long,
+        value_name = "BYTES",
+        default_value_t = 0,
+        value_parser = RangedU64ValueParser::<usize>::new().range(0..ALIGN as u64),
+        allow_negative_numbers = true
+    )]
+    pub(super) offset: usize,
+
+    /// The kind of memory on the far side
+    #[arg(long, default_value = "allocated", ignore_case = true)]
+    pub(super) memory: Memory,
 
     /// Have both ranks drive at once; figures are still for one direction
     #[arg(long)]
@@ -59,6 +76,8 @@ pub struct Args {
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Api {
+    /// A queue pair's raw requests
+    Raw,
     /// The safe queue pair
     Queue,
     /// Remote memory access by PE

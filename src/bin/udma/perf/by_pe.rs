@@ -4,6 +4,7 @@
 //! Either ends with a quiet.
 
 use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,17 +15,19 @@ use udma::sqe::{MAX_BLOCKS, Opcode};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::apart::Apart;
+use super::exposed::{self, Memory};
 use super::layout::Shape;
 use super::one_sided::OneSided;
 use super::plan::{REDUCE, WORD};
 use super::ranks::Ranks;
 use super::{TIMEOUT, timing};
 
-/// After an error both are leaked: leaving the job would wait for the other rank, and the device
+/// After an error the first three are leaked: leaving the job would wait for the other rank, and the device
 /// may still be using the memory.
 pub struct ByPe {
     rma: ManuallyDrop<Rma>,
     local: ManuallyDrop<MmapMut>,
+    adopted: ManuallyDrop<Option<MmapMut>>,
     exposed: Sym<u8>,
     slots: Vec<Slot>,
     fetches: Vec<Pending<u64>>,
@@ -75,7 +78,7 @@ impl ByPe {
         if let [slot] = &slots[..] {
             start(rma, slot, &mut local[..size], *pe)?;
         } else {
-            let mut places = slots.iter().zip(local.chunks_mut(shape.data(1)));
+            let mut places = slots.iter().zip(local.chunks_mut(shape.stride()));
             rma.batch(
                 #[inline(always)]
                 |rma| {
@@ -102,8 +105,8 @@ impl ByPe {
             #[inline(always)]
             |rma, slot, _, pe| rma.fetch_nbi(slot.word, amo, pe).map(|fetch| fetches.push(fetch)),
         )?;
-        for (slot, fetch) in self.slots.iter().zip(fetches.drain(..)) {
-            self.local[slot.offset..][..WORD].copy_from_slice(self.rma.claim(fetch)?.as_bytes());
+        for (old, fetch) in self.local.chunks_mut(self.shape.stride()).zip(fetches.drain(..)) {
+            old[..WORD].copy_from_slice(self.rma.claim(fetch)?.as_bytes());
         }
         self.fetches = fetches;
         Ok(())
@@ -113,14 +116,23 @@ impl ByPe {
 impl OneSided for ByPe {
     fn connect(ranks: &mut Ranks<'_>, shape: Shape) -> Result<Self> {
         let mut rma = join(ranks, shape)?;
-        let exposed = rma.alloc::<u8>(shape.bytes())?;
+        let is_adopted = shape.memory == Memory::Adopted;
+        let mut adopted =
+            ManuallyDrop::new(is_adopted.then(|| exposed::pages(shape.bytes())).transpose()?);
+        let exposed = match &mut *adopted {
+            // SAFETY: the pages are private and not used again, and outlive `rma`.
+            Some(pages) => unsafe { rma.adopt(NonNull::from(&mut pages[..])) }?,
+            None => rma.alloc::<u8>(shape.bytes())?,
+        };
         let slot = |slot| {
             let offset = shape.data(slot);
+            // Operations on elements and words have offsets that are aligned for them.
+            let aligned = |unit| offset / unit * unit;
             Ok(Slot {
                 offset,
                 bytes: exposed.part(offset, shape.size)?,
-                elements: exposed.part(offset, shape.size / 4 * 4)?.cast()?,
-                word: exposed.part(offset, WORD)?.cast()?,
+                elements: exposed.part(aligned(4), shape.size / 4 * 4)?.cast()?,
+                word: exposed.part(aligned(WORD), WORD)?.cast()?,
                 signal: exposed.part(shape.signal(slot), WORD)?.cast()?,
             })
         };
@@ -130,6 +142,7 @@ impl OneSided for ByPe {
             fetches: Vec::new(),
             pe: ranks.other(),
             rma,
+            adopted,
             exposed,
             shape,
         })
@@ -137,7 +150,7 @@ impl OneSided for ByPe {
 
     fn close(self) -> Result<()> {
         ManuallyDrop::into_inner(self.rma).finish()?;
-        drop(ManuallyDrop::into_inner(self.local));
+        drop((ManuallyDrop::into_inner(self.local), ManuallyDrop::into_inner(self.adopted)));
         Ok(())
     }
 
@@ -146,7 +159,7 @@ impl OneSided for ByPe {
     }
 
     fn local(&mut self) -> impl Iterator<Item = (usize, &mut [u8])> {
-        let places = self.slots.iter().zip(self.local.chunks_mut(self.shape.data(1)));
+        let places = self.slots.iter().zip(self.local.chunks_mut(self.shape.stride()));
         places.map(|(slot, bytes)| (slot.offset, &mut bytes[..slot.bytes.len()]))
     }
 
@@ -218,8 +231,8 @@ impl OneSided for ByPe {
     #[inline(always)]
     fn memcpy(&mut self) -> Result<()> {
         let exposed = self.rma.heap().view(self.exposed)?.bytes();
-        for slot in &self.slots {
-            exposed.write(slot.offset, &self.local[slot.offset..][..self.shape.size])?;
+        for (slot, bytes) in self.slots.iter().zip(self.local.chunks(self.shape.stride())) {
+            exposed.write(slot.offset, &bytes[..self.shape.size])?;
         }
         Ok(())
     }
@@ -227,7 +240,7 @@ impl OneSided for ByPe {
 
 /// The nanoseconds that one barrier takes, or 0 on rank 1. Each checks its number and its reason.
 pub fn measure_barrier(ranks: &mut Ranks<'_>, budget: Duration) -> Result<f64> {
-    let mut rma = join(ranks, Shape { size: WORD, batch: 1 })?;
+    let mut rma = join(ranks, Shape::plain(WORD, 1))?;
     let (announced, _apart) = (rma.alloc::<u32>(1)?, Apart::new(ranks.me()));
     // Rank 0 announces the turns of each round, and then 0.
     let mut round = |turns: Option<u32>| -> Result<(u32, Duration)> {

@@ -1,16 +1,20 @@
 //! Where a batch's operations lie in memory: each in a slot of its own, then a signal for each.
 
+use super::exposed::Memory;
 use super::plan::WORD;
 
 /// Slots are aligned as buffers are.
-const ALIGN: usize = 64;
+pub const ALIGN: usize = 64;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
     /// The bytes in one operation.
     pub size: usize,
     /// The operations in flight at once.
     pub batch: usize,
+    /// How far into its slot the exposed side of an operation starts.
+    pub offset: usize,
+    pub memory: Memory,
 }
 
 /// What one request moves.
@@ -25,16 +29,27 @@ pub struct Piece {
 }
 
 impl Shape {
+    /// Aligned operations on allocated memory.
+    pub fn plain(size: usize, batch: usize) -> Self {
+        Self { size, batch, offset: 0, memory: Memory::Allocated }
+    }
+
+    /// The distance between two slots.
+    #[inline(always)]
+    pub fn stride(self) -> usize {
+        (self.offset + self.size).max(1).next_multiple_of(ALIGN)
+    }
+
     /// The offset of an operation's data.
     #[inline(always)]
     pub fn data(self, slot: usize) -> usize {
-        slot * self.size.max(1).next_multiple_of(ALIGN)
+        slot * self.stride() + self.offset
     }
 
     /// The offset of an operation's signal.
     #[inline(always)]
     pub fn signal(self, slot: usize) -> usize {
-        self.data(self.batch) + slot * WORD
+        self.batch * self.stride() + slot * WORD
     }
 
     /// The length of memory that holds all of them.

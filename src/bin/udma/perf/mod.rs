@@ -3,9 +3,10 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `args`, `plan`, `report` | What to measure, and how it is shown |
-//! | `ranks`, `layout`, `pattern`, `timing`, `apart` | What measurements share |
+//! | `ranks`, `layout`, `exposed`, `pattern`, `timing`, `apart` | What measurements share |
 //! | `one_sided`, `two_sided` | Running and verifying an operation, through a trait each |
 //! | `queue`, `messages`, `poster` | Those traits on a queue pair |
+//! | `raw` | The one-sided trait on raw requests |
 //! | `by_pe` | The one-sided trait, and the barrier, on `udma::rma` |
 //! | `flags`, `shared_words` | The two-sided trait with no driver |
 
@@ -13,6 +14,8 @@ mod apart;
 mod args;
 #[expect(unsafe_code, reason = "ordinary memory is lent until a quiet")]
 mod by_pe;
+#[expect(unsafe_code, reason = "pages are registered where they are")]
+mod exposed;
 mod flags;
 mod layout;
 mod messages;
@@ -22,6 +25,8 @@ mod plan;
 mod poster;
 mod queue;
 mod ranks;
+#[expect(unsafe_code, reason = "raw requests name memory by address")]
+mod raw;
 mod report;
 #[expect(unsafe_code, reason = "a mapping is seen as atomics")]
 mod shared_words;
@@ -42,12 +47,14 @@ use udma::job::{Job, Outcome};
 use args::Api;
 pub use args::{Args, time};
 use by_pe::ByPe;
+use exposed::Memory;
 use flags::Flags;
 use layout::Shape;
 use messages::Messages;
 use plan::{Case, Op};
 use queue::Queue;
 use ranks::Ranks;
+use raw::Raw;
 use report::Report;
 use two_sided::Traffic;
 
@@ -109,7 +116,7 @@ fn measure_all(args: &Args, job: &Arc<Mutex<Job>>) -> Result<()> {
             report.begin(case);
         }
         let row = measure(&mut ranks, args, case)
-            .with_context(|| format!("{} of {} bytes", case.op, case.size))?;
+            .with_context(|| format!("{} of {} bytes", case.op, case.shape.size))?;
         if let Some(report) = &report {
             report.finish(case, row)?;
         }
@@ -125,30 +132,37 @@ enum Row {
 }
 
 /// Times single operations and then batches, each in fresh memory, so that each is verified.
-fn measure(ranks: &mut Ranks<'_>, args: &Args, Case { op, size, batch }: Case) -> Result<Row> {
+fn measure(ranks: &mut Ranks<'_>, args: &Args, Case { op, shape }: Case) -> Result<Row> {
     if !op.is_within(&ranks.device.info().limits) {
         return Ok(Row::Skipped { reason: "the device lacks this operation" });
     }
-    if !op.is_in(args.api) {
-        return Ok(Row::Skipped { reason: "it needs the other --api" });
+    if !op.is_in(args.api) || (args.api, shape.memory) == (Api::Rma, Memory::InPlace) {
+        return Ok(Row::Skipped { reason: "it needs another --api" });
     }
-    let (budget, mut times) = (args.time / 2, [0.0; 2]);
-    let phases = [(1, Traffic::PingPong), (batch, Traffic::Stream)];
-    for ((batch, traffic), time) in phases.into_iter().zip(&mut times) {
-        let shape = Shape { size, batch };
-        *time = match (op, args.api) {
+    let budget = args.time / 2;
+    let mut time = |batch, traffic| -> Result<Option<f64>> {
+        let shape = Shape { batch, ..shape };
+        Ok(Some(match (op, args.api) {
             (Op::Send, _) => {
                 let messages = Messages::connect(ranks, shape)?;
                 two_sided::measure(messages, ranks, shape, traffic, budget)?
             }
             (Op::FlagPingpong, _) => match Flags::connect(ranks, batch)? {
                 Some(flags) => two_sided::measure(flags, ranks, shape, traffic, budget)?,
-                None => return Ok(Row::Skipped { reason: "the ranks are on different hosts" }),
+                None => return Ok(None),
             },
             (Op::Barrier, _) => by_pe::measure_barrier(ranks, budget)?,
+            (Op::Register, _) => exposed::measure_registration(ranks, shape, budget)?,
+            (_, Api::Raw) => one_sided::measure::<Raw>(ranks, op, shape, budget)?,
             (_, Api::Rma) => one_sided::measure::<ByPe>(ranks, op, shape, budget)?,
             (_, Api::Queue) => one_sided::measure::<Queue>(ranks, op, shape, budget)?,
-        };
-    }
-    Ok(Row::Timed { latency_ns: times[0], stream_ns: times[1] })
+        }))
+    };
+    let latency = time(1, Traffic::PingPong)?;
+    let has_stream = shape.batch > 1 || matches!(op, Op::Send | Op::FlagPingpong);
+    let stream = if has_stream { time(shape.batch, Traffic::Stream)? } else { latency };
+    Ok(match latency.zip(stream) {
+        Some((latency_ns, stream_ns)) => Row::Timed { latency_ns, stream_ns },
+        None => Row::Skipped { reason: "the ranks are on different hosts" },
+    })
 }

@@ -83,7 +83,7 @@ fn drive(api: &mut impl OneSided, op: Op, budget: Duration) -> Result<(f64, u64)
         Op::FetchAdd => repeat(budget, |_| api.fetch_add(1)),
         Op::CompareSwap => repeat(budget, |turn| api.compare_swap(turn, turn + 1)),
         Op::Memcpy => repeat(budget, |_| api.memcpy()),
-        Op::Send | Op::Barrier | Op::FlagPingpong => bail!("{op} is not one-sided"),
+        Op::Send | Op::Barrier | Op::Register | Op::FlagPingpong => bail!("{op} is not one-sided"),
     }
 }
 
@@ -190,7 +190,7 @@ mod tests {
         use Op::{CompareSwap, FetchAdd, Get, Memcpy, Put, PutSignal, Reduce};
         let device = Device::open("soft").unwrap();
         let mut ranks = Ranks { job: Arc::new(Job::solo().into()), device: &device, both: false };
-        let shape = Shape { size: 8, batch: 3 };
+        let shape = Shape::plain(8, 3);
         for op in [Put, Get, PutSignal, Reduce, FetchAdd, CompareSwap, Memcpy] {
             measure::<Queue>(&mut ranks, op, shape, Duration::ZERO).unwrap();
             let error = measure::<Lossy>(&mut ranks, op, shape, Duration::ZERO).unwrap_err();

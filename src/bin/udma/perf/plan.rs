@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use clap::ValueEnum;
 use udma::sqe::{Element, Limits, Operator, Reduce};
 
+use super::layout::Shape;
 use super::{Api, Args};
 
 /// The most bytes in one operation, and in one batch.
@@ -31,6 +32,7 @@ pub enum Op {
     Reduce,
     Send,
     Barrier,
+    Register,
     Memcpy,
     FlagPingpong,
 }
@@ -51,16 +53,27 @@ impl Op {
         match self {
             Self::Send => api == Api::Queue,
             Self::Barrier => api == Api::Rma,
+            Self::Register => api != Api::Rma,
             _ => true,
         }
     }
 
-    /// The bytes that it moves when asked for `size`.
-    fn fit(self, size: usize) -> usize {
+    /// The nearest to `asked` that it can run.
+    fn fit(self, asked: Shape) -> Shape {
+        let Shape { size, batch, offset, .. } = asked;
+        let in_units = |size: usize, unit| Shape {
+            size: size.next_multiple_of(unit),
+            offset: offset / unit * unit,
+            ..asked
+        };
         match self {
-            Self::FetchAdd | Self::CompareSwap | Self::Barrier | Self::FlagPingpong => WORD,
-            Self::Reduce => size.next_multiple_of(REDUCE.element.bytes()),
-            _ => size,
+            Self::Put | Self::Get | Self::PutSignal | Self::Memcpy => asked,
+            Self::FetchAdd | Self::CompareSwap => in_units(WORD, WORD),
+            Self::Reduce => in_units(size, REDUCE.element.bytes()),
+            Self::Send => Shape::plain(size, batch),
+            Self::FlagPingpong => Shape::plain(WORD, batch),
+            Self::Barrier => Shape::plain(WORD, 1),
+            Self::Register => Shape { size: size.max(1), batch: 1, offset: 0, ..asked },
         }
     }
 }
@@ -68,14 +81,13 @@ impl Op {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Case {
     pub op: Op,
-    pub size: usize,
-    pub batch: usize,
+    pub shape: Shape,
 }
 
 /// Each case once, by operation and then by size.
 pub fn cases(args: &Args) -> BTreeSet<Case> {
-    let all: Vec<_> =
-        Op::value_variants().iter().copied().filter(|op| op.is_in(args.api)).collect();
+    let is_default = |op: &Op| op.is_in(args.api) && *op != Op::Register;
+    let all: Vec<_> = Op::value_variants().iter().copied().filter(is_default).collect();
     let ops = if args.ops.is_empty() { &all } else { &args.ops };
     let swept = args.sweep.iter().flat_map(|sweep| &sweep.0);
     let asked: Vec<_> = args.sizes.iter().chain(swept).copied().collect();
@@ -84,9 +96,10 @@ pub fn cases(args: &Args) -> BTreeSet<Case> {
         Some(batch) => (batch, MAX_BYTES),
         None => (DEFAULT_BATCH, DEFAULT_BATCH_BYTES),
     };
-    let case = |op, size: usize| {
-        let batch = if op == Op::Barrier { 1 } else { (bytes / size.max(1)).clamp(1, batch) };
-        Case { op, size, batch }
+    let case = |op: Op, size| {
+        let shape = op.fit(Shape { size, batch, offset: args.offset, memory: args.memory });
+        let batch = (bytes / shape.size.max(1)).clamp(1, shape.batch);
+        Case { op, shape: Shape { batch, ..shape } }
     };
-    ops.iter().flat_map(|&op| sizes.iter().map(move |&size| case(op, op.fit(size)))).collect()
+    ops.iter().flat_map(|&op| sizes.iter().map(move |&size| case(op, size))).collect()
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use udma::queue::Local;
-use udma::sqe::{MAX_BLOCKS, Opcode};
+use udma::sqe::{MAX_BLOCKS, Opcode, Sge};
 use udma::{Buffer, Completion, Device, QueueConfig, QueuePair, Work};
 
 use super::TIMEOUT;
@@ -104,6 +104,15 @@ impl Poster {
         batch.post(work(part.bytes()?.into(), to, part.piece).id(last as u64))?;
         batch.ring();
         self.wait_for(last)
+    }
+
+    /// Each piece, and where its bytes lie.
+    pub fn sges(&self) -> Result<Vec<(Piece, Sge)>> {
+        let sge = |Part { piece, buffer }: &Part| {
+            let addr = buffer.as_ref().context(LOST)?.sge().addr;
+            Ok((*piece, Sge::new(addr, piece.len as u32)))
+        };
+        self.parts.iter().map(sge).collect()
     }
 
     /// Takes completions, and their buffers, as far as the request `last`.

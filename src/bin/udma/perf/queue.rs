@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use udma::sqe::Opcode;
-use udma::{RemoteSegment, Rights, Segment, SegmentDescriptor, SharedBytes, Work};
+use udma::{RemoteSegment, SegmentDescriptor, SharedBytes, Work};
 
+use super::exposed::Exposed;
 use super::layout::Shape;
 use super::one_sided::OneSided;
 use super::plan::REDUCE;
@@ -11,14 +12,14 @@ use super::poster::Poster;
 use super::ranks::Ranks;
 
 pub struct Queue {
-    poster: Poster,
-    exposed: Segment,
-    remote: RemoteSegment,
-    shape: Shape,
+    pub poster: Poster,
+    exposed: Exposed,
+    pub remote: RemoteSegment,
+    pub shape: Shape,
     /// The requests in a batch.
     requests: usize,
-    put_is_inline: bool,
-    put_signal_is_inline: bool,
+    pub put_is_inline: bool,
+    pub put_signal_is_inline: bool,
 }
 
 impl OneSided for Queue {
@@ -27,8 +28,9 @@ impl OneSided for Queue {
         let pieces = shape.pieces(device.info().limits.max_transfer);
         let requests = pieces.len();
         let poster = Poster::new(device, pieces, requests, 0)?;
-        let exposed = device.allocate(shape.bytes(), Rights::All)?;
-        let theirs = SegmentDescriptor::from_bytes(&ranks.trade(exposed.descriptor().to_bytes())?)?;
+        let exposed = Exposed::new(device, shape.memory, shape.bytes())?;
+        let theirs = ranks.trade(exposed.segment.descriptor().to_bytes())?;
+        let theirs = SegmentDescriptor::from_bytes(&theirs)?;
         Ok(Self {
             remote: ranks.connect(&poster.pair)?.import(&theirs)?,
             put_is_inline: poster.fits_inline(device, Opcode::Write),
@@ -41,7 +43,7 @@ impl OneSided for Queue {
     }
 
     fn exposed(&self) -> Result<&SharedBytes> {
-        Ok(&self.exposed)
+        Ok(&self.exposed.segment)
     }
 
     fn local(&mut self) -> impl Iterator<Item = (usize, &mut [u8])> {
@@ -117,7 +119,7 @@ impl OneSided for Queue {
 
     #[inline(always)]
     fn memcpy(&mut self) -> Result<()> {
-        let exposed: &SharedBytes = &self.exposed;
+        let exposed: &SharedBytes = &self.exposed.segment;
         for (offset, bytes) in self.poster.local() {
             exposed.write(offset, bytes)?;
         }

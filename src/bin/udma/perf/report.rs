@@ -7,6 +7,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use udma::provider::DeviceInfo;
 
+use super::layout::Shape;
 use super::plan::Case;
 use super::{Args, Row};
 
@@ -35,10 +36,11 @@ impl<'a> Report<'a> {
     }
 
     pub fn begin(&self, case: Case) {
-        self.bar.set_message(format!("{} {}", case.op, exact_size(case.size)));
+        self.bar.set_message(format!("{} {}", case.op, exact_size(case.shape.size)));
     }
 
-    pub fn finish(&self, Case { op, size, batch }: Case, row: Row) -> io::Result<()> {
+    pub fn finish(&self, Case { op, shape }: Case, row: Row) -> io::Result<()> {
+        let Shape { size, batch, offset, memory } = shape;
         self.bar.inc(1);
         match row {
             Row::Skipped { reason } => {
@@ -54,6 +56,8 @@ impl<'a> Report<'a> {
                     "device": self.device,
                     "api": self.args.api.to_string(),
                     "batch": batch,
+                    "offset": offset,
+                    "memory": memory.to_string(),
                     "both": self.args.both,
                 });
                 self.print(&object.to_string())
