@@ -1,27 +1,34 @@
 //! Counts instructions exactly, by single-stepping a forked copy of this process. It needs no
 //! performance counters, which virtual machines often lack.
 
-use nix::sys::ptrace;
+use nix::errno::Errno;
+use nix::libc::{self, PTRACE_SINGLESTEP, PTRACE_TRACEME};
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork};
+use nix::unistd::{ForkResult, Pid, fork};
 
 /// The instructions that `work` takes. Its effects stay in the copy.
 pub fn instructions(work: &mut dyn FnMut()) -> nix::Result<u64> {
     Ok(between_stops(work)?.saturating_sub(between_stops(&mut || {})?))
 }
 
+/// The wrapper in `nix` is behind a feature, which would make the driver be built again.
+fn trace(request: libc::c_uint, process: Pid) -> nix::Result<()> {
+    // SAFETY: neither request that is made touches memory.
+    Errno::result(unsafe { libc::ptrace(request, process.as_raw(), 0_usize, 0_usize) }).map(drop)
+}
+
 fn between_stops(work: &mut dyn FnMut()) -> nix::Result<u64> {
     // SAFETY: the benchmark has one thread.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
-        let stopped = ptrace::traceme().and_then(|()| raise(Signal::SIGSTOP));
+        let stopped = trace(PTRACE_TRACEME, Pid::this()).and_then(|()| raise(Signal::SIGSTOP));
         work();
         std::process::exit(i32::from(stopped.and_then(|()| raise(Signal::SIGSTOP)).is_err()));
     };
     waitpid(child, None)?;
     let mut steps = 0;
     loop {
-        ptrace::step(child, None)?;
+        trace(PTRACE_SINGLESTEP, child)?;
         if waitpid(child, None)? != WaitStatus::Stopped(child, Signal::SIGTRAP) {
             break;
         }

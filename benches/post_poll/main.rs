@@ -1,14 +1,18 @@
 //! The driver's own cost to post and to poll, on a device that is plain memory and does no work.
 //!
-//! `cargo bench --bench post_poll` prints instructions and nanoseconds for each entry, at the raw
-//! and the safe level, and fails if an instruction count misses its target.
+//! `cargo bench -p post-poll` prints instructions and nanoseconds for each entry, at the raw
+//! and the safe level, and fails if an instruction count misses its target or has risen. After
+//! `-- --record` the counts are the new ceilings.
 #![allow(unsafe_code)]
 
 mod cases;
+mod ceilings;
 mod count;
 #[path = "../../tests/support/plain.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod plain;
+#[path = "../support/rows.rs"]
+mod rows;
 
 use std::error::Error;
 use std::hint::black_box;
@@ -18,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use cases::{CASES, Pool, ROUND, Step};
 use plain::{Plain, Settings};
+use rows::{Role, Row};
 use udma::doorbell::SEND_DOORBELL_OFFSET;
 use udma::sqe::Counter;
 use udma::{QueueConfig, QueuePair, RemoteSegment, Rights, Status};
@@ -122,7 +127,7 @@ fn main() -> Result<ExitCode> {
         "{:<20} {:>7} {:>10} {:>7} {:>11} {:>8} {:>9}",
         "per entry", "target", "raw instr", "raw ns", "safe instr", "safe ns", "safe/raw"
     );
-    let mut all_met = true;
+    let (mut all_met, mut counts) = (true, ceilings::Counts::new());
     for case in CASES {
         let (raw, raw_ns) = measure(case.levels[0], case.polls)?;
         let (safe, safe_ns) = measure(case.levels[1], case.polls)?;
@@ -133,7 +138,17 @@ fn main() -> Result<ExitCode> {
             "{name:<20} {target:>7} {raw:>10.1} {raw_ns:>7.2} {safe:>11.1} {safe_ns:>8.2} {factor:>9.2}{verdict}"
         );
         all_met &= met;
+        for (level, count, ns) in [("raw", raw, raw_ns), ("safe", safe, safe_ns)] {
+            counts.insert(format!("{name}, {level}"), count);
+            Row { op: name, size: 0, is_stream: true }.record(Role::Ours, level, ns);
+        }
     }
-    // The targets were set for x86-64; other CPUs need other numbers of instructions.
-    Ok(if all_met || !cfg!(target_arch = "x86_64") { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    // Targets and ceilings are for x86-64; other CPUs need other numbers of instructions.
+    if !cfg!(target_arch = "x86_64") {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if std::env::args().any(|argument| argument == "--record") {
+        ceilings::record(&counts)?;
+    }
+    Ok(if ceilings::hold(&counts)? && all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
