@@ -9,7 +9,7 @@ mod side_by_side;
 use std::hint::black_box;
 
 use crossbeam_channel::bounded;
-use side_by_side::{beside, compare, time};
+use side_by_side::{Role, Row, beside, compare, time};
 use udma::proxy::{Address, Client, Outcome, Request, Server};
 use udma::rma::Rma;
 
@@ -98,11 +98,13 @@ fn channel_stream<const WORDS: usize>() -> f64 {
 
 fn messages<const WORDS: usize>() {
     compare(
-        &format!("round trip, {} bytes", 8 * WORDS),
+        Row { op: "round trip", size: 8 * WORDS, is_stream: false },
+        Role::Peer,
         &[("crossbeam-channel", &channel_trip::<WORDS>), ("proxy", &proxy_trip::<WORDS>)],
     );
     compare(
-        &format!("stream, {} bytes", 8 * WORDS),
+        Row { op: "stream", size: 8 * WORDS, is_stream: true },
+        Role::Peer,
         &[("crossbeam-channel", &channel_stream::<WORDS>), ("proxy", &proxy_stream::<WORDS>)],
     );
 }
@@ -127,7 +129,8 @@ fn puts(rma: &mut Rma, len: usize) {
         })
     };
     if rma.rank() == 0 {
-        compare(&format!("put on soft, {len} bytes"), &[("own context", &own), ("proxy", &shared)]);
+        let row = Row { op: "put", size: len, is_stream: true };
+        compare(row, Role::Limit, &[("own context", &own), ("proxy", &shared)]);
     }
 }
 

@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
 
-use side_by_side::{beside, compare, time};
+use side_by_side::{Role, Row, beside, compare, time};
 use udma::rma::Rma;
 use udma::sync::{Epoch, Shape, Window};
 
@@ -80,12 +80,15 @@ fn main() {
     let ranks = ranks::run("soft", 2, |job, device| {
         Mutex::new(Rma::new(job, device, &ranks::config()).unwrap())
     });
+    let row = |op| Row { op, size: size_of::<u64>(), is_stream: false };
     compare(
-        "hand-over, each flag in its waiter's own line",
+        row("hand-over, a line for each flag"),
+        Role::Limit,
         &[("plain atomics", &|| plain(16)), ("sync flags", &|| flags(&ranks, |rank| rank))],
     );
     compare(
-        "hand-over, both flags in one line",
+        row("hand-over, both flags in one line"),
+        Role::Limit,
         &[("plain atomics", &|| plain(4)), ("sync flags, on rank 0", &|| flags(&ranks, |_| 0))],
     );
     // Leaving is collective.

@@ -5,7 +5,10 @@ use std::time::Instant;
 
 #[path = "../../src/bin/udma/perf/apart.rs"]
 mod apart;
+#[path = "rows.rs"]
+mod rows;
 use apart::Apart;
+pub use rows::{Role, Row};
 
 const REPEATS: usize = 101;
 
@@ -29,8 +32,8 @@ pub fn beside<T>(far: impl FnOnce() + Send, near: impl FnOnce() -> T) -> T {
 }
 
 /// Runs the contenders in turn, several times over. Prints each one's best and median time, and
-/// the median of its time over the first one's in the same repeat.
-pub fn compare(title: &str, contenders: &[(&str, &dyn Fn() -> f64)]) {
+/// the median of its time over the first one's in the same repeat. All but the first are ours.
+pub fn compare(row: Row<'_>, first: Role, contenders: &[(&str, &dyn Fn() -> f64)]) {
     let repeat = |_| contenders.iter().map(|(_, run)| run()).collect::<Vec<_>>();
     let repeats: Vec<_> = (0..REPEATS).map(repeat).collect();
     let sorted = |figure: &dyn Fn(&Vec<f64>) -> f64| {
@@ -38,10 +41,12 @@ pub fn compare(title: &str, contenders: &[(&str, &dyn Fn() -> f64)]) {
         figures.sort_by(f64::total_cmp);
         figures
     };
+    let title = format!("{}, {} bytes", row.op, row.size);
     println!("{title:<48} {:>9} {:>9} {:>9}", "best ns", "median ns", "ratio");
     for (index, (name, _)) in contenders.iter().enumerate() {
         let (times, ratios) = (sorted(&|all| all[index]), sorted(&|all| all[index] / all[0]));
         let (best, median, ratio) = (times[0], times[REPEATS / 2], ratios[REPEATS / 2]);
         println!("  {name:<46} {best:>9.1} {median:>9.1} {ratio:>9.2}");
+        row.record(if index == 0 { first } else { Role::Ours }, name, median);
     }
 }

@@ -4,6 +4,7 @@
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::time::Instant;
 
 use udma::hcomm::{Channel, Stream, Transfer};
 use udma::rma::{Rma, Sym};
@@ -11,10 +12,12 @@ use udma_capi::hcomm::resources::{udma_hcomm_channels_create, udma_hcomm_thread_
 use udma_capi::rma::context::udma_rma_finish;
 use udma_capi::rma::udma_rma;
 
-use crate::{Result, best_times, verdict};
+use crate::rows::{Role, Row};
+use crate::{Result, verdict};
 
 const WRITES: usize = 4096;
 const BATCH: usize = 64;
+const REPEATS: usize = 300;
 
 unsafe extern "C" {
     fn HcommWriteOnThread(thread: u64, channel: u64, dst: u64, src: u64, len: u64) -> i32;
@@ -120,6 +123,19 @@ pub fn run(rma: Rma) -> Result {
     succeeded(udma_rma_finish(Some(handle)) as i32)
 }
 
+/// The best time of each case in nanoseconds. They run by turns, so all see the same machine.
+fn best_times(cases: usize, mut run: impl FnMut(usize) -> Result) -> Result<Vec<f64>> {
+    let mut best = vec![f64::INFINITY; cases];
+    for case in (0..REPEATS).flat_map(|_| 0..cases) {
+        // The first run warms the caches.
+        run(case)?;
+        let start = Instant::now();
+        run(case)?;
+        best[case] = best[case].min(start.elapsed().as_secs_f64() * 1e9);
+    }
+    Ok(best)
+}
+
 fn report(rig: &mut Rig<'_>) -> Result {
     let times = best_times(CASES.len(), |case| {
         (0..WRITES / BATCH).try_for_each(|_| black_box(CASES[case].2)(rig))?;
@@ -136,6 +152,8 @@ fn report(rig: &mut Rig<'_>) -> Result {
     for ((name, most, _), time) in CASES.into_iter().zip(&times) {
         let (each, factor) = (time / WRITES as f64, time / times[0]);
         println!("{name:<22}{each:>8.1}{factor:>10.2}{}", verdict(factor <= most));
+        let role = if name == CASES[0].0 { Role::Limit } else { Role::Ours };
+        Row { op: "put", size: rig.bytes.len(), is_stream: true }.record(role, name, each);
     }
     Ok(())
 }

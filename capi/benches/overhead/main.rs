@@ -3,16 +3,23 @@
 //! `cargo bench -p udma-capi` runs the two programs by turns on `soft`, and keeps each one's best.
 
 mod loops;
+#[path = "../../../benches/support/rows.rs"]
+mod rows;
 
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
+
+use rows::{Role, Row};
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
 const REPEATS: usize = 9;
 const TARGET_NS: f64 = 3.0;
 const AS_RANK: &str = "--rank";
+/// The loops that are operations of `udma perf` on 8 bytes, and the calls in each.
+const OPERATIONS: [(&str, &str, f64); 3] =
+    [("put, quiet", "put", 2.0), ("get 8 B", "get", 1.0), ("fetch_add", "fetch_add", 1.0)];
 
 fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
@@ -63,6 +70,11 @@ fn main() -> Result {
     for (name, [rust, c]) in rows {
         let verdict = if c - rust > TARGET_NS { "  over the target" } else { "" };
         println!("{name:<18}{rust:>8.1}{c:>8.1}{:>8.1}{verdict}", c - rust);
+        let found = OPERATIONS.into_iter().find(|(title, ..)| *title == name);
+        let (op, size, calls) = found.map_or((&*name, 0, 1.0), |(_, op, calls)| (op, 8, calls));
+        let row = Row { op, size, is_stream: false };
+        row.record(Role::Ours, "C", c * calls);
+        row.record(Role::Limit, "Rust", rust * calls);
     }
     Ok(())
 }
