@@ -127,3 +127,30 @@ fn dumps_of_words_are_refused() {
         assert_refused(DECODE_WQE, row, "dump bytes");
     }
 }
+
+#[test]
+fn one_rows_text_settles_the_order_of_a_whole_dump_and_without_any_it_is_refused() {
+    let dump = |hex: &str, swaps: bool, has_text: bool| {
+        rows(hex, 16, |at, mut bytes| {
+            let shown = bytes.iter().map(|byte| match u8::from_str_radix(byte, 16).unwrap() {
+                byte @ b' '..=b'~' => char::from(byte),
+                _ => '.',
+            });
+            let text: String = shown.filter(|_| has_text).collect();
+            bytes.chunks_mut(4).filter(|_| swaps).for_each(<[_]>::reverse);
+            let groups: Vec<_> = bytes.chunks(4).map(<[_]>::concat).collect();
+            format!("{at:08x}: {}  {text}", groups.join(" "))
+        })
+    };
+    let (ring, unprintable) = (RING.map(wqe_hex).concat(), "04000000".repeat(16));
+    assert_eq!(run(DECODE_WQE, dump(&ring, false, true)).success().objects(), requests(&RING));
+    for (input, cause) in [
+        (dump(&ring, true, true), "shows words"),
+        (dump(&(unprintable.clone() + &ring), true, true), "shows words"),
+        (dump(&ring, true, false), "no row's text shows"),
+        (dump(&unprintable, true, true), "no row's text shows"),
+    ] {
+        let Outcome { code, out, err } = run(DECODE_WQE, &input);
+        assert!(code == Some(1) && out.is_empty() && err.contains(cause), "{input}\n{out}{err}");
+    }
+}

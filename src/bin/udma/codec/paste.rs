@@ -6,8 +6,22 @@ use udma::sqe::BLOCK_BYTES;
 /// The bytes on each line of `xxd -p` but its last.
 const PLAIN_ROW_BYTES: usize = 30;
 
-const WORDS: &str = "the row shows words, whose bytes are swapped; dump bytes, with `xxd`, \
+const WORDS: &str = "the dump shows words, whose bytes are swapped; dump bytes, with `xxd`, \
                      `hexdump -C` or gdb's `x/64xb`";
+
+const DOUBT: &str = "no row's text shows whether these groups are bytes or the swapped words of \
+                     `xxd -e`; dump bytes, with `xxd -g1` or `hexdump -C`";
+
+/// What the rows of a dump show of the order of their bytes. A later variant overrules an earlier.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    /// There is no reason to doubt that it is that of memory.
+    None,
+    /// The groups are as wide as the words of `xxd -e`.
+    Doubt,
+    Bytes,
+    Words,
+}
 
 /// What one or more lines hold.
 #[derive(Debug)]
@@ -40,6 +54,7 @@ struct Dump {
     row_len: usize,
     /// The line of a `*` whose end is not yet known.
     star: Option<u64>,
+    order: Evidence,
 }
 
 impl Dump {
@@ -101,8 +116,9 @@ impl Reader {
             self.close();
             return sought;
         }
-        if let Some((offset, bytes)) = parse_row(text)? {
+        if let Some((offset, (bytes, order))) = parse_row(text)? {
             let sought = self.seek(number, offset);
+            self.dump.iter_mut().for_each(|dump| dump.order = dump.order.max(order));
             return self.append(&bytes).and(sought);
         }
 
@@ -168,14 +184,19 @@ impl Reader {
             is_plain: false,
             row_len: 0,
             star: None,
+            order: Evidence::None,
         })
     }
 
     fn close(&mut self) {
-        let Some(Dump { line, start, mut bytes, orphans, star, .. }) = self.dump.take() else {
+        let Some(Dump { line, start, mut bytes, orphans, star, order, .. }) = self.dump.take()
+        else {
             return;
         };
-        if orphans < bytes.len() {
+        if let Evidence::Doubt | Evidence::Words = order {
+            let cause = if order == Evidence::Words { WORDS } else { DOUBT };
+            self.pieces.push((line, Piece::Fault(anyhow!(cause))));
+        } else if orphans < bytes.len() {
             bytes.drain(..orphans);
             self.pieces
                 .push((line, Piece::Dump { start: start.wrapping_add(orphans as u64), bytes }));
@@ -195,8 +216,10 @@ fn split_offset(text: &str) -> Option<(u64, &str)> {
     Some((u64::from_str_radix(digits, 16).ok()?, rest))
 }
 
+type Row = (Vec<u8>, Evidence);
+
 /// The offset and bytes of a row of `xxd`, gdb, `hexdump -C` or `od`, if the line is one.
-fn parse_row(text: &str) -> Result<Option<(u64, Vec<u8>)>> {
+fn parse_row(text: &str) -> Result<Option<(u64, Row)>> {
     let Some((offset, rest)) = split_offset(text) else { return Ok(None) };
     let after_symbol = || Some(rest.strip_prefix(" <")?.split_once(">:")?.1);
     if let Some(columns) = rest.strip_prefix(':').or_else(after_symbol) {
@@ -210,28 +233,36 @@ fn parse_row(text: &str) -> Result<Option<(u64, Vec<u8>)>> {
     let is_row = text.len() - rest.len() >= 6
         && (1..=BLOCK_BYTES / 2).contains(&hex.split_whitespace().count())
         && hex.split_whitespace().all(|group| group.len() == 2);
-    is_row.then(|| Ok((offset, parse_bytes(hex)?))).transpose()
+    is_row.then(|| Ok((offset, (parse_bytes(hex)?, Evidence::None)))).transpose()
 }
 
 /// What follows an offset's colon: gdb's `0x` bytes, or `xxd`'s groups and their text.
-fn parse_columns(columns: &str) -> Result<Vec<u8>> {
+fn parse_columns(columns: &str) -> Result<Row> {
     if strip_0x(columns).is_some() {
         ensure!(columns.split_whitespace().all(|group| group.len() <= "0x00".len()), WORDS);
-        return parse_bytes(columns);
+        return Ok((parse_bytes(columns)?, Evidence::None));
     }
     let (hex, text) = columns.split_once("  ").unwrap_or((columns, ""));
     let bytes = parse_bytes(hex)?;
     // `xxd -e` shows only in its text, which keeps the order of memory.
     let word = hex.split(' ').next().map_or(1, |group| group.len().div_ceil(2).max(1));
-    let swapped = bytes.chunks(word).flat_map(|word| word.iter().rev());
-    ensure!(spells(bytes.iter(), text) || !spells(swapped, text), WORDS);
-    Ok(bytes)
+    let swapped: Vec<_> = bytes.chunks(word).flat_map(|word| word.iter().rev().copied()).collect();
+    // Pairs are what plain `xxd` prints, and one long group with no such text is nobody's word.
+    let may_be_words = word > 2 && word.is_power_of_two() && swapped != bytes;
+    let order = match (spells(&bytes, text), spells(&swapped, text)) {
+        (true, false) => Evidence::Bytes,
+        (false, true) => Evidence::Words,
+        (spelt, _) if may_be_words && (spelt || word <= 8 || word < bytes.len()) => Evidence::Doubt,
+        _ => Evidence::None,
+    };
+    Ok((bytes, order))
 }
 
 /// Whether `text` is how `xxd` prints `bytes`.
-fn spells<'a>(bytes: impl Iterator<Item = &'a u8>, text: &str) -> bool {
-    let shown = bytes.map(|&byte| if matches!(byte, b' '..=b'~') { byte.into() } else { '.' });
-    shown.collect::<String>().trim() == text.trim()
+fn spells(bytes: &[u8], text: &str) -> bool {
+    let shown =
+        bytes.iter().map(|&byte| if matches!(byte, b' '..=b'~') { byte.into() } else { '.' });
+    shown.collect::<String>().trim().eq_ignore_ascii_case(text.trim())
 }
 
 /// Bytes in memory order. Spaces or commas may split them into groups, each with or without `0x`.
