@@ -125,6 +125,12 @@ pub enum LaunchError {
     })]
     Spawn { program: OsString, rank: usize, cause: io::Error },
 
+    #[error(
+        "this process ignores SIGCHLD, so it cannot wait for ranks; restore the signal's default \
+         action first"
+    )]
+    ChildrenIgnored,
+
     #[error("cannot watch the ranks: {0}")]
     Watch(io::Error),
 }

@@ -40,6 +40,18 @@ pub(super) fn take_inherited_socket(fd: RawFd) -> io::Result<OwnedFd> {
     Ok(copy)
 }
 
+/// Whether the kernel reaps this process's children unasked. The standard library would then panic
+/// on a program that cannot start, and a keeper's number could pass to another process unseen.
+pub(super) fn ignores_children() -> bool {
+    // SAFETY: zeros are a valid action, and with no new one the call only fills it in.
+    let action = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
+        action
+    };
+    action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0
+}
+
 /// Makes the child of `command` a keeper, whose own child runs the program and inherits `socket`.
 ///
 /// The keeper writes to `report`, and is told to end when the thread that spawned it does.
@@ -49,7 +61,7 @@ pub(super) fn run_under_keeper(command: &mut Command, socket: OwnedFd, report: P
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         follow_parent(launcher, keeper::END)?;
         prctl::set_child_subreaper(true)?;
-        // SAFETY: the default action runs no code. If it were ignored, exits would go unseen.
+        // SAFETY: the default action runs no code. It replaces any handler of the launcher's.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let keeper = getpid();
         // SAFETY: this process has one thread, and both sides keep to the promise below.

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 use udma::job::{Job, JobError, LaunchError, MAX_RANKS, Outcome, launch};
@@ -88,4 +89,23 @@ fn the_queries_of_an_mpi_library_are_answered() {
         "cmd=finalize_ack rc=0",
     ];
     assert_eq!(ended.stdout.lines().collect::<Vec<_>>(), expected);
+}
+
+#[test]
+#[expect(unsafe_code, reason = "it ignores a signal")]
+fn ignoring_sigchld_is_refused_by_the_library_and_undone_by_the_command() {
+    let program = Program::new(|| {
+        // SAFETY: ignoring a signal runs no code.
+        unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }.unwrap();
+        let launched = launch(2, |_| Command::new("/no/such/program"));
+        assert!(matches!(launched, Err(LaunchError::ChildrenIgnored)));
+    });
+    Ended::of(&mut program.command()).assert(0, "");
+
+    let run = |program| {
+        let command = ["--ignore-signal=CHLD", env!("CARGO_BIN_EXE_udma"), "run", "-n2", program];
+        Ended::of(Command::new("env").args(command))
+    };
+    run("true").assert(0, "");
+    run("/no/such/program").assert(1, "cannot start");
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
+use nix::sys::signal::{SigHandler, Signal, signal};
 
 /// Start a program as the ranks of one job on this host
 #[derive(clap::Args)]
@@ -31,6 +32,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .filter(|name| !name.is_empty())
         .map(|name| udma::Device::resolve(&name))
         .transpose()?;
+    #[expect(unsafe_code, reason = "whoever started this command may have ignored the signal")]
+    // SAFETY: the default action runs no code, and the old one is not used.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     let outcome = udma::job::launch(args.ranks, |_| {
         let mut command = Command::new(program);
         command

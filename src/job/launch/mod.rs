@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::LaunchError;
+use super::{LaunchError, os};
 pub use outcome::Outcome;
 use process::RankProcess;
 use supervisor::Supervisor;
@@ -28,7 +28,7 @@ const GRACE: Duration = Duration::from_secs(keeper::GRACE_SECONDS as u64);
 /// If a rank fails or aborts, or this process dies, every rank ends, with all that it started.
 /// Only rank 0 keeps its standard input. Nothing is printed: the [`Outcome`] is for the caller to
 /// show. No signal handler is installed and no other child is reaped, so threads may run several
-/// jobs at once.
+/// jobs at once. The process must not ignore `SIGCHLD`.
 ///
 /// ```
 /// use std::process::Command;
@@ -43,6 +43,9 @@ pub fn launch(
 ) -> Result<Outcome, LaunchError> {
     if !(1..=MAX_RANKS).contains(&size) {
         return Err(LaunchError::BadSize(size));
+    }
+    if os::ignores_children() {
+        return Err(LaunchError::ChildrenIgnored);
     }
     // A socket and a pipe for each rank, and a few while one is being started.
     let needed = 2 * size as u64 + 8;

@@ -74,7 +74,7 @@ impl RankProcess {
 impl Drop for RankProcess {
     fn drop(&mut self) {
         self.end();
-        // It fails only if the program ignores SIGCHLD, and then too the keeper has gone.
+        // It fails only if the program has reaped it, and then too the keeper has gone.
         let _ = self.keeper.wait();
     }
 }
