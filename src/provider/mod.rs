@@ -137,6 +137,11 @@ pub unsafe trait Provider: Send + Sync {
 
     /// Creates a send CQ and a receive CQ.
     fn create_group(&self, spec: GroupSpec) -> Result<GroupParts>;
+
+    /// Whole lines for the state dump, such as error counters and recent events. They hold no token.
+    fn dump(&self) -> String {
+        String::new()
+    }
 }
 
 /// Registered memory.
@@ -195,6 +200,12 @@ pub trait Group: Send {
     /// Acknowledges waiting events without blocking. Returns whether the send CQ and the receive
     /// CQ had raised any. It fails once the device has said that a CQ, or all of it, is broken.
     fn take_events(&mut self) -> Result<[bool; 2]>;
+
+    /// Fails as [`Self::take_events`] would, and learns of suspended queues as it does, but leaves
+    /// the CQs' events waiting. A poller calls it now and then.
+    fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The queue pair to create.
@@ -259,6 +270,11 @@ pub trait Jetty: Send {
     /// [`Group::take_events`] has taken since the last restart. No CQE need show that.
     fn is_suspended(&self) -> bool {
         false
+    }
+
+    /// The device's own view of it, for the state dump.
+    fn describe(&self) -> Option<String> {
+        None
     }
 
     /// From now on another driver rings its send doorbell, and runs no hook. Hardware does not care.

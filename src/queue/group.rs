@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::handover::Foreign;
 use super::receive::ReceiveQueue;
 use super::send::SendQueue;
+use super::vigil::Vigil;
 use super::{Completion, GroupConfig, Message, QueueConfig, QueuePair};
 use crate::cq::CompletionRing;
 use crate::error::{Error, Result};
@@ -30,6 +31,7 @@ pub struct QueueGroup {
     /// What has left the rings but not yet reached the caller.
     pub(super) completions: VecDeque<Completion>,
     pub(super) messages: VecDeque<Message>,
+    pub(super) vigil: Vigil,
     pub(super) control: Box<dyn provider::Group>,
     pub(super) provider: Arc<dyn Provider>,
 }
@@ -88,6 +90,7 @@ impl QueueGroup {
             receive_cq: CompletionRing::new(parts.receive, receive_depth)?,
             completions: VecDeque::new(),
             messages: VecDeque::new(),
+            vigil: Vigil::new(),
             control: parts.control,
             provider: provider.clone(),
         })

@@ -53,10 +53,14 @@ impl SendQueue {
 
 impl QueueGroup {
     /// The state of each queue as text: its indices, its counters and its oldest unfinished
-    /// request. It holds no token.
+    /// request. Hardware adds its own indices, error counters and recent events. It holds no token.
     pub fn dump(&self) -> String {
+        self.dump_queues() + &self.provider.dump()
+    }
+
+    fn dump_queues(&self) -> String {
         let mut text = String::new();
-        for Queue { send, receive, address, .. } in &self.queues {
+        for Queue { send, receive, address, jetty, .. } in &self.queues {
             let (state, ci, pi, depth) = (send.state, send.ci, send.pi(), send.ring.depth().get());
             let receives = receive.as_ref().map_or(0, super::receive::ReceiveQueue::posted);
             let _infallible = writeln!(
@@ -67,6 +71,9 @@ impl QueueGroup {
                 pi - ci,
                 send.failures,
             );
+            if let Some(view) = jetty.describe() {
+                let _infallible = writeln!(text, "  on the device: {view}");
+            }
             if let Some(oldest) = send.oldest() {
                 let _infallible = writeln!(text, "  oldest unfinished: {}", oldest.request);
             }
@@ -96,5 +103,10 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// The state of the queue, and of any that share its CQs; see [`QueueGroup::dump`].
     pub fn dump(&self) -> String {
         self.group.borrow().dump()
+    }
+
+    /// The same without what is said of the whole device.
+    pub(crate) fn dump_queues(&self) -> String {
+        self.group.borrow().dump_queues()
     }
 }

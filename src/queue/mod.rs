@@ -27,6 +27,7 @@ mod receive;
 mod send;
 mod stage;
 mod state;
+mod vigil;
 mod wait;
 mod work;
 

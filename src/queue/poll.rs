@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::group::Queue;
 use super::send::{Audience, Note, SendQueue};
+use super::vigil::root_cause;
 use super::{Completion, Message, QueueGroup, QueuePair};
 use crate::cq::layout::Head;
 use crate::cq::{Arrival, CompletionRing, Cqe, CqeSlot, Status};
@@ -146,6 +147,9 @@ impl QueueGroup {
         while self.completions.len() < limit && self.send_cq.look() {
             self.absorb()?;
         }
+        if self.completions.is_empty() {
+            self.found_nothing()?;
+        }
         Ok(limit.min(self.completions.len()))
     }
 
@@ -176,7 +180,11 @@ impl QueueGroup {
         if let Some(message) = self.messages.pop_front() {
             return Ok(Some(message));
         }
-        if self.receive_cq.look() { self.next_message() } else { Ok(None) }
+        if self.receive_cq.look() {
+            self.next_message()
+        } else {
+            self.found_nothing().map(|()| None)
+        }
     }
 
     #[inline(always)]
@@ -184,7 +192,9 @@ impl QueueGroup {
         let Some(cqe) = self.receive_cq.pop() else { return Ok(None) };
         tracing::trace!(queue = %cqe.local_id(), slot = { cqe.head }.entry_idx(), status = cqe.status().name(), len = { cqe.byte_count }, "receive CQE");
         let queue = self.find(cqe.local_id()).and_then(|index| self.queues[index].receive.as_mut());
-        let mut message = queue.and_then(|queue| queue.settle(&cqe)).ok_or_else(|| stray(&cqe))?;
+        let mut message = queue
+            .and_then(|queue| queue.settle(&cqe))
+            .ok_or_else(|| root_cause(&mut *self.control, stray(&cqe)))?;
         if let (Arrival::SendInv(key), Status::Success) = (message.arrival, message.status)
             && !self.provider.invalidate(key)
         {
@@ -198,8 +208,10 @@ impl QueueGroup {
     pub(super) fn absorb(&mut self) -> Result<()> {
         let Some(cqe) = self.send_cq.pop() else { return Ok(()) };
         let head = cqe.head;
-        let index =
-            self.find(cqe.local_id()).filter(|_| !head.receive()).ok_or_else(|| stray(&cqe))?;
+        let index = self
+            .find(cqe.local_id())
+            .filter(|_| !head.receive())
+            .ok_or_else(|| root_cause(&mut *self.control, stray(&cqe)))?;
         let status = cqe.status();
         tracing::trace!(queue = %cqe.local_id(), entry_idx = head.entry_idx(), status = status.name(), flush_done = head.flush_done(), "CQE");
         if head.flush_done() {

@@ -128,15 +128,16 @@ impl<R: Routing> Context<R> {
             info.name,
             links.len()
         );
-        links.iter().fold(head, |text, Link { route, state, pair, .. }| {
+        let queues = links.iter().fold(head, |text, Link { route, state, pair, .. }| {
             let mode = match state.mode {
                 Mode::Idle => "quiet".into(),
                 Mode::Streaming => "active".into(),
                 Mode::Fenced(_) | Mode::Behind(_) => "behind a fence".into(),
                 Mode::Failed(failure) => failure.to_string(),
             };
-            text + &format!("{route}: {mode}\n{}", pair.dump())
-        })
+            text + &format!("{route}: {mode}\n{}", pair.dump_queues())
+        });
+        queues + &self.device().provider().dump()
     }
 
     /// Cuts or mends the link between two ranks of a software device. Any rank may call this.

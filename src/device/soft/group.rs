@@ -264,9 +264,13 @@ impl Group for Control {
         self.shared.events.as_ref().map(AsFd::as_fd)
     }
 
+    fn check(&mut self) -> Result<()> {
+        self.shared.node.opener.check()
+    }
+
     fn take_events(&mut self) -> Result<[bool; 2]> {
         // The driver calls this before it arms or sleeps, so a child's wait ends here.
-        self.shared.node.opener.check()?;
+        self.check()?;
         // Reading fails only when there is nothing to read.
         let count = self.shared.events.as_ref().and_then(|events| events.read().ok()).unwrap_or(0);
         let send = self.shared.send_raised.swap(false, SeqCst);

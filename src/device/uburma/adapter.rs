@@ -6,10 +6,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::capabilities::Capabilities;
 use super::context::{Context, Node, open_node};
+use super::diagnosis;
 use super::host::{Descriptor, Host, Lease};
 use super::name::{EidChoice, Name};
 use super::path::Path;
@@ -70,8 +71,12 @@ impl Adapter {
         Ok((Arc::new(adapter), port))
     }
 
+    fn state(&self) -> Result<MutexGuard<'_, State>> {
+        self.node.host.check().map(|()| self.state.lock())
+    }
+
     pub(super) fn port(&self, eid: Eid) -> Result<Arc<Port>> {
-        let State { segments, ports } = &mut *self.state.lock();
+        let State { segments, ports } = &mut *self.state()?;
         if let Some(port) = ports.iter().find(|port| port.context.eid == eid) {
             return Ok(port.clone());
         }
@@ -86,13 +91,13 @@ impl Adapter {
     }
 
     pub(super) fn expose(&self, terms: Terms) -> Result<Id> {
-        let State { segments, ports } = &mut *self.state.lock();
+        let State { segments, ports } = &mut *self.state()?;
         let segment = Exposure::new(&self.ummu, ports.iter().map(|port| &port.context), terms)?;
         Ok(*segments.entry(segment.id).insert_entry(segment).key())
     }
 
     pub(super) fn invalidate(&self, key: Key) -> Result<bool> {
-        let mut state = self.state.lock();
+        let mut state = self.state()?;
         state.segments.get_mut(&key.id).map_or(Ok(false), |segment| segment.invalidate(key.token))
     }
 
@@ -105,6 +110,7 @@ impl Adapter {
     }
 
     pub(super) fn connect(&self, port: &Port, peer: &QueueAddress) -> Result<Tpn> {
+        self.node.host.check()?;
         let key = (peer.device, peer.eid);
         if let Some(path) = port.paths.lock().get(&key) {
             return Ok(path.tpn);
@@ -113,5 +119,14 @@ impl Adapter {
         let psn = getrandom::u32().doing("draw a sequence number")? & PSN_MASK;
         let path = Path::open(&port.context, self.capabilities.transport, peer, psn)?;
         Ok(port.paths.lock().entry(key).or_insert(path).tpn)
+    }
+
+    /// The error counters, as `port` reads them, and the recent events of every port.
+    pub(super) fn dump(&self, port: &Port) -> Result<String> {
+        let ports = self.state()?.ports.clone();
+        let counters = diagnosis::counters(&port.context.channel);
+        let counters = counters.unwrap_or_else(|error| error.to_string());
+        let events = ports.iter().map(|port| port.context.alerts.recent(port.context.eid));
+        Ok(format!("the device's error counters: {counters}\n{}", events.collect::<String>()))
     }
 }

@@ -92,6 +92,15 @@ commands! {
         { handle: Handle, mask: u32, rx_threshold: u32, state: u32, blobs: Blobs }
         -> JettyModified { blobs: Blobs }
 
+    QueryJetty = DEVICE 24, "query a queue pair"
+        { handle: Handle }
+        -> JettyQueried {
+            id: u32, jetty_flag: u32, jfs_depth: u32, jfr_depth: u32, jfs_flag: u32, jfr_flag: u32,
+            trans_mode: u32, max_send_sge: u8, max_send_rsge: u8, max_recv_sge: u8,
+            max_inline_data: u32, priority: u8, retry_cnt: u8, rnr_retry: u8, err_timeout: u8,
+            min_rnr_timer: u8, jfr_id: u32, token: u32, rx_threshold: u32, state: u32,
+        }
+
     DeleteJetty = DEVICE 25, "delete a queue pair"
         { handle: Handle }
         -> JettyDeleted { async_events_reported: u32 }
@@ -99,6 +108,10 @@ commands! {
     UnimportJetty = DEVICE 27, "give up a path to a peer"
         { handle: Handle }
         -> JettyUnimported {}
+
+    ControlDriver = DEVICE 36, "read the device's error counters"
+        { in_addr: u64, in_len: u32, opcode: u32, out_addr: u64, out_len: u32, blobs: Blobs }
+        -> DriverControlled {}
 
     QueryDevice = DEVICE 40, "query the device"
         { dev_name: [u8; 64] }
@@ -141,6 +154,10 @@ commands! {
             tx_psn: u32,
         }
         -> TpInfo { peer_tp_handle: u64, rx_psn: u32 }
+
+    GetJettyOption = DEVICE 82, "read a queue pair's index"
+        { handle: Handle, option: u64, buffer: u64, len: u32, blobs: Blobs }
+        -> JettyOption { buffer: u64, len: u32, blobs: Blobs }
 
     WaitJfce = EVENT 1, "take completion events"
         { max_event_cnt: u32, time_out: i32 }

@@ -155,9 +155,8 @@ impl Channel {
         let len = size_of_val(&*attributes) as u32;
         let mut header = Header { command: C::NUMBER, len, attributes: attributes.as_ptr() };
         // SAFETY: each attribute points at as many bytes as it says, and any bytes are a valid value.
-        // Memory that a command names by number is pinned by the kernel for as long as it is used.
-        unsafe { self.fd.ioctl(C::REQUEST, (&raw mut header).cast()) }
-            .map_err(|cause| refusal(C::ACTION, cause))?;
+        // Memory that a command names by number is lent for the call, or pinned while it is used.
+        unsafe { self.fd.ioctl(C::ACTION, C::REQUEST, (&raw mut header).cast()) }?;
         Ok(reply)
     }
 

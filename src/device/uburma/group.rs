@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::capabilities::Capabilities;
 use super::context::Context;
 use super::cq::{Cq, Events};
+use super::diagnosis;
 use super::queues::{ReceiveQueue, ReceiveShape, SendQueue, SendShape, State};
 use crate::error::{Error, Result};
 use crate::provider::{Group, GroupParts, GroupSpec, Jetty, JettyParts, JettySpec};
@@ -30,6 +31,7 @@ pub(super) fn create(
     capabilities: Capabilities,
     spec: GroupSpec,
 ) -> Result<GroupParts> {
+    context.host().check()?;
     let events = spec.events.then(|| Events::new(context)).transpose()?;
     let send = Cq::create(context, spec.send_depth.get(), events.as_ref(), None)?;
     let receive = Cq::create(context, spec.receive_depth.get(), events.as_ref(), Some(&send))?;
@@ -42,6 +44,7 @@ pub(super) fn create(
 
 impl Group for Cqs {
     fn create_jetty(&mut self, spec: JettySpec) -> Result<JettyParts> {
+        self.context.host().check()?;
         let (context, waker) = (&self.context, Events::waker(self.events.as_ref()));
         let Capabilities { limits, priority, receive_sges, .. } = self.capabilities;
         // The kernel gives no jetty without a receive queue, so one that only sends gets the least.
@@ -59,6 +62,8 @@ impl Group for Cqs {
         };
         let send =
             SendQueue::create(context, shape, [&self.send, &self.receive], &receive, &waker)?;
+        send.watch.belongs_to(send.id);
+        receive.watch.belongs_to(send.id);
         Ok(JettyParts {
             id: send.id,
             send: send.parts(context)?,
@@ -71,13 +76,20 @@ impl Group for Cqs {
         self.events.as_ref().map(Events::fd)
     }
 
-    fn take_events(&mut self) -> Result<[bool; 2]> {
-        self.events.iter().for_each(Events::clear_waker);
+    fn check(&mut self) -> Result<()> {
         self.context.alerts.deliver()?;
-        let cqs = [&self.send.watch, &self.receive.watch];
-        if cqs.iter().any(|cq| cq.has_failed()) {
+        if self.send.watch.has_failed() || self.receive.watch.has_failed() {
             return Err(Error::DeviceFailed { problem: "a completion queue has had an error" });
         }
+        Ok(())
+    }
+
+    fn take_events(&mut self) -> Result<[bool; 2]> {
+        // A child's waker is its parent's.
+        self.context.host().check()?;
+        self.events.iter().for_each(Events::clear_waker);
+        self.check()?;
+        let cqs = [&self.send.watch, &self.receive.watch];
         let mut raised = [false; 2];
         while let Some(events) = &self.events {
             let cookies = events.take(EVENT_BATCH, 0)?;
@@ -117,6 +129,11 @@ impl Jetty for Pair {
 
     fn is_suspended(&self) -> bool {
         self.send.watch.has_failed() || self.receive.watch.has_failed()
+    }
+
+    fn describe(&self) -> Option<String> {
+        let view = diagnosis::jetty(&self.context.channel, self.send.handle);
+        Some(view.unwrap_or_else(|error| error.to_string()))
     }
 
     fn destroy(&mut self) -> Result<()> {

@@ -9,9 +9,11 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::envelope::refusal;
+use super::fork::withhold;
 use super::kernel::{Kernel, Linux};
 use crate::doorbell::Hook;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mapping::Mapping;
 
 pub(super) struct Host {
@@ -43,6 +45,11 @@ impl Host {
         std::process::id() != self.process.load(Relaxed)
     }
 
+    /// Comes before any lock, which in a child may be held for ever.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.is_forked() { Err(Error::Forked) } else { Ok(()) }
+    }
+
     pub(super) fn open(self: &Arc<Self>, path: &str) -> io::Result<Descriptor> {
         self.kernel.open(path).map(|fd| self.own(fd))
     }
@@ -72,18 +79,22 @@ impl Descriptor {
     ///
     /// As for [`Kernel::ioctl`].
     #[expect(unsafe_code, reason = "the kernel follows the argument's addresses")]
-    pub(super) unsafe fn ioctl(&self, request: u32, argument: *mut u8) -> io::Result<()> {
-        if self.host.is_forked() {
-            return Err(io::Error::other("the parent process opened the device; open it again"));
-        }
+    pub(super) unsafe fn ioctl(
+        &self,
+        action: &'static str,
+        request: u32,
+        argument: *mut u8,
+    ) -> Result<()> {
+        self.host.check()?;
         // SAFETY: the caller's promise.
         unsafe { self.host.kernel.ioctl(self.as_fd(), request, argument) }
+            .map_err(|cause| refusal(action, cause))
     }
 
-    /// Maps `len` bytes from the `page`th page of the node.
+    /// Maps `len` bytes from the `page`th page of the node, for this process alone.
     pub(super) fn map(&self, page: u64, len: usize, at: Option<u64>) -> io::Result<Mapping> {
         let kernel = &self.host.kernel;
-        kernel.map(self.as_fd(), page * kernel.page_size() as u64, len, at)
+        kernel.map(self.as_fd(), page * kernel.page_size() as u64, len, at).and_then(withhold)
     }
 }
 

@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
@@ -13,8 +12,9 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::fork::withhold;
 use crate::mapping::{Mapping, page_size};
 
 /// What the control path asks of an operating system. A mapping is unmapped when it is dropped.
@@ -132,13 +132,7 @@ impl Kernel for Linux {
     }
 
     fn keep_from_children(&self, pages: Mapping) -> io::Result<Mapping> {
-        let start = NonNull::new(pages.as_ptr()).ok_or(io::ErrorKind::InvalidInput)?;
-        // SAFETY: the advice changes nothing in this process.
-        unsafe { madvise(start.cast(), pages.len(), MmapAdvise::MADV_DONTFORK) }?;
-        let bytes = NonNull::slice_from_raw_parts(start, pages.len());
-        let owner = Uninherited { pages: ManuallyDrop::new(pages), process: std::process::id() };
-        // SAFETY: the owner keeps the pages mapped.
-        Ok(unsafe { Mapping::from_raw(bytes, owner) })
+        withhold(pages)
     }
 
     fn set_nonblocking(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
@@ -168,20 +162,5 @@ impl Drop for Placed {
     fn drop(&mut self) {
         // SAFETY: the last mapping of these pages is gone. Unmapping a whole mapping cannot fail.
         let _whole = unsafe { munmap(self.0.cast(), self.0.len()) };
-    }
-}
-
-/// Pages that a forked child lacks. It must not unmap whatever it has put at their address.
-struct Uninherited {
-    pages: ManuallyDrop<Mapping>,
-    process: u32,
-}
-
-impl Drop for Uninherited {
-    fn drop(&mut self) {
-        if std::process::id() == self.process {
-            // SAFETY: this is the field's last use.
-            unsafe { ManuallyDrop::drop(&mut self.pages) };
-        }
     }
 }

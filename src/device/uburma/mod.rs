@@ -6,10 +6,12 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `kernel`, `host` | The seam for system calls, and what a process has only once |
+//! | `fork` | Keeping the device's pages from forked children |
 //! | `commands`, `envelope`, `revision` | The kernel's commands as data, and their encoder |
 //! | `name`, `sysfs`, `survey`, `capabilities` | Finding a device, and what it can do |
 //! | `adapter`, `context`, `alerts`, `path` | An opened device, its ports, their events and peers |
 //! | `group`, `cq`, `queues` | Rings, doorbells and states |
+//! | `diagnosis` | What the device says of itself |
 //! | `segment`, `ummu`, `invalidation` | Granting and revoking access to memory |
 
 mod adapter;
@@ -18,9 +20,11 @@ mod capabilities;
 mod commands;
 mod context;
 mod cq;
+mod diagnosis;
 mod envelope;
 #[cfg(test)]
 mod fake;
+mod fork;
 mod group;
 mod host;
 mod invalidation;
@@ -154,6 +158,10 @@ unsafe impl Provider for Uburma {
 
     fn create_group(&self, spec: GroupSpec) -> Result<GroupParts> {
         group::create(&self.port.context, self.adapter.capabilities, spec)
+    }
+
+    fn dump(&self) -> String {
+        self.adapter.dump(&self.port).unwrap_or_else(|error| format!("{error}\n"))
     }
 }
 

@@ -161,7 +161,7 @@ pub(super) struct SendQueue {
     ring: Mapping,
     pub(super) watch: Watch,
     pub(super) id: Id,
-    handle: Handle,
+    pub(super) handle: Handle,
     state: State,
 }
 

@@ -30,6 +30,10 @@ pub(super) struct Dialect {
     pub(super) send_window: u32,
     pub(super) atomic_add: u32,
     pub(super) st64b: u32,
+    /// Whether it can be asked for a jetty's indices.
+    pub(super) tells_indices: bool,
+    /// The bytes in a query for error counters and in its answer: those of CQEs, and of events.
+    pub(super) counter_queries: [[u32; 2]; 2],
 }
 
 impl Revision {
@@ -42,6 +46,8 @@ impl Revision {
                 send_window: 1 << 11,
                 atomic_add: 1 << 13,
                 st64b: 1 << 16,
+                tells_indices: true,
+                counter_queries: [[40, 56], [40, 24]],
             },
             Self::B081 => Dialect {
                 lacks: &["sub_trans_mode"],
@@ -50,6 +56,8 @@ impl Revision {
                 send_window: 1 << 11,
                 atomic_add: 0,
                 st64b: 0,
+                tells_indices: true,
+                counter_queries: [[8, 24], [4, 24]],
             },
             Self::December2025 => Dialect {
                 lacks: &[
@@ -68,6 +76,8 @@ impl Revision {
                 send_window: 0,
                 atomic_add: 0,
                 st64b: 0,
+                tells_indices: false,
+                counter_queries: [[8, 24], [4, 24]],
             },
         }
     }

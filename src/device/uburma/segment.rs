@@ -72,7 +72,8 @@ impl Exposure {
         Ok(true)
     }
 
-    /// Takes every step whatever fails, so that no grant is left, and reports the first failure.
+    /// Takes every step whatever fails, so that no grant is left. It fails only if the device may
+    /// still reach the memory, which must then be leaked.
     pub(super) fn release(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.is_released, true) {
             return Ok(());
@@ -82,7 +83,14 @@ impl Exposure {
         steps.push(self.permission.revoke(Scope::around(self.terms.addr, self.terms.len)));
         steps.extend(self.pins.iter_mut().map(|pin| pin.free_token_id.run()));
         steps.push(self.permission.free());
-        steps.into_iter().collect()
+        match steps.into_iter().collect() {
+            Err(error) if !self.permission.is_in_force() => {
+                let id = self.id;
+                tracing::error!(%id, %error, "a segment's id may stay taken until its device is closed");
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -61,8 +61,7 @@ fn ask(
 ) -> Result<()> {
     const { assert!(size_of::<Request>() == 128) };
     // SAFETY: each of these requests reads and writes one `Request`, and follows no address in it.
-    unsafe { node.ioctl(code, request.as_mut_bytes().as_mut_ptr()) }
-        .map_err(|cause| refusal(action, cause))
+    unsafe { node.ioctl(action, code, request.as_mut_bytes().as_mut_ptr()) }
 }
 
 /// A range of memory, and who may do what with it.
@@ -108,8 +107,16 @@ pub(super) struct Permission {
     tid: Option<u32>,
     block: Option<Mapping>,
     rings: Option<Rings>,
-    /// Whether the UMMU may have cached an entry.
-    was_granted: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Blank,
+    Granted,
+    /// The entry is cleared, but the UMMU may have it cached.
+    Cleared,
+    Forgotten,
 }
 
 impl Permission {
@@ -117,7 +124,7 @@ impl Permission {
         let mut reply = Request { device: u64::MAX, mode: SINGLE_ENTRY, ..zeroed() };
         ask(node, ALLOCATE, &mut reply)?;
         let (node, tid) = (node.clone(), Some(reply.tid));
-        let mut this = Self { node, tid, block: None, rings: None, was_granted: false };
+        let mut this = Self { node, tid, block: None, rings: None, stage: Stage::Blank };
         let (id, tid) = (Id::new(reply.tid)?, u64::from(reply.tid));
         let map = |page, len| {
             this.node.map(page, len, None).map_err(|cause| refusal("map a permission entry", cause))
@@ -140,13 +147,18 @@ impl Permission {
         self.node.host.is_forked()
     }
 
+    /// Whether the device may still reach the memory.
+    pub(super) fn is_in_force(&self) -> bool {
+        matches!(self.stage, Stage::Granted | Stage::Cleared)
+    }
+
     fn word(&self, index: usize) -> Result<&AtomicU32> {
         let gone = || refusal("reach a permission entry", io::ErrorKind::NotFound.into());
         self.block.as_ref().ok_or_else(gone)?.bytes().atomic(index * size_of::<u32>())
     }
 
     pub(super) fn grant(&mut self, terms: &Terms) -> Result<()> {
-        self.was_granted = true;
+        self.stage = Stage::Granted;
         for (index, value) in terms.entry().into_iter().enumerate().rev() {
             if index == 0 {
                 // The UMMU must not find a valid entry whose range or token is still missing.
@@ -165,18 +177,25 @@ impl Permission {
             // The valid bit goes first, or the entry would for a moment check no token.
             barrier::publish();
         }
+        if self.stage == Stage::Granted {
+            self.stage = Stage::Cleared;
+        }
         self.invalidate(scope)
     }
 
     fn invalidate(&mut self, scope: Scope) -> Result<()> {
-        let Some(tid) = self.tid.filter(|_| self.was_granted) else { return Ok(()) };
+        let Some(tid) = self.tid.filter(|_| self.stage != Stage::Blank) else { return Ok(()) };
         match (&mut self.rings, scope) {
             (Some(rings), _) => rings.invalidate(scope),
             (None, Scope::All) => ask(&self.node, INVALIDATE_ALL, &mut Request { tid, ..zeroed() }),
             (None, Scope::Range { addr, len }) => {
                 ask(&self.node, INVALIDATE_RANGE, &mut Request { tid, addr, len, ..zeroed() })
             }
+        }?;
+        if self.stage == Stage::Cleared {
+            self.stage = Stage::Forgotten;
         }
+        Ok(())
     }
 
     /// Gives the id back. The kernel refuses that while anything of it is mapped.

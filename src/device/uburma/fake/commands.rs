@@ -52,11 +52,11 @@ pub(super) struct Objects {
 /// Keeps a handle from passing for an id, or an id for a handle.
 const HANDLE: u64 = 7 << 32;
 
-fn require(holds: bool) -> Answer {
+pub(super) fn require(holds: bool) -> Answer {
     if holds { Ok(()) } else { Err(Errno::EINVAL) }
 }
 
-fn handle(request: &Request, input: &str) -> u32 {
+pub(super) fn handle(request: &Request, input: &str) -> u32 {
     u32::try_from(request.get(input) ^ HANDLE).unwrap_or(0)
 }
 
@@ -94,6 +94,10 @@ impl State {
             "GET_TP_LIST" | "EXCHANGE_TP_INFO" => self.find_path(fd, &mut request),
             "IMPORT_JETTY_EX" => self.import(fd, &mut request),
             "MODIFY_JFR" | "MODIFY_JETTY" => self.modify(fd, &request),
+            // SAFETY: the caller's promise.
+            "QUERY_JETTY" | "GET_JETTY_OPT" => unsafe { self.query_jetty(fd, &mut request) },
+            // SAFETY: as above.
+            "USER_CTL" => unsafe { self.read_registers(&request) },
             name => self.delete(name, fd, handle(&request, "handle")),
         }?;
         request.reply()

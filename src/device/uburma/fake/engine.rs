@@ -98,7 +98,7 @@ pub(super) struct Twin {
     parts: JettyParts,
     depth: Depth,
     /// The blocks and the receives that have been carried over.
-    sent: Counter,
+    pub(super) sent: Counter,
     offered: Counter,
     /// Receives first, so that a flush-done CQE comes after theirs.
     cqs: [CompletionRing; 2],
@@ -168,7 +168,7 @@ impl Jetty {
     }
 
     /// The latest producer index that either register has been given.
-    fn rung(&self) -> Counter {
+    pub(super) fn rung(&self) -> Counter {
         let (sent, direct) = (self.twin.sent, self.window().swap(EMPTY, SeqCst));
         let direct = (direct != EMPTY).then(|| sent.widen(direct as u32, 0xffff));
         let doorbell = Counter(word(&self.registers, 0x80).load(Acquire));

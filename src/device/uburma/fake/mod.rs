@@ -6,11 +6,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | `parser` | The rules for a command's attributes |
-//! | `commands`, `memory`, `ummu` | What commands, mappings and permissions do |
+//! | `commands`, `diagnosis`, `memory`, `ummu` | What commands, mappings and permissions do |
 //! | `engine` | From doorbells to the software device, and back to CQEs and events |
 #![allow(unsafe_code)]
 
 mod commands;
+mod diagnosis;
 mod engine;
 mod memory;
 mod parser;
@@ -83,6 +84,10 @@ pub(super) struct Setup {
     pub(super) context_reply: Option<usize>,
     /// The UMMU's capabilities.
     pub(super) hw_cap: u64,
+    /// The error registers that are not 0, by the opcode that reads them and their number.
+    pub(super) registers: BTreeMap<(u64, u32), u32>,
+    /// The calls whose names start so always fail.
+    pub(super) refused: Option<&'static str>,
     /// A node that cannot be opened.
     pub(super) locked: Option<(&'static str, Errno)>,
 }
@@ -108,6 +113,8 @@ impl Setup {
             context_flags: 64 | 1 << 9,
             context_reply: None,
             hw_cap: 0xd,
+            registers: BTreeMap::new(),
+            refused: None,
             locked: None,
         }
     }
@@ -175,8 +182,14 @@ impl State {
 
     /// Counts a system call, and fails it if it is the doomed one.
     fn enter(&mut self, call: impl Into<String>) -> Answer {
-        self.calls.push(call.into());
-        if self.doomed_call == Some(self.calls.len() - 1) { Err(Errno::ENOSPC) } else { Ok(()) }
+        let call: String = call.into();
+        let is_refused = self.setup.refused.is_some_and(|start| call.starts_with(start));
+        self.calls.push(call);
+        if is_refused || self.doomed_call == Some(self.calls.len() - 1) {
+            Err(Errno::ENOSPC)
+        } else {
+            Ok(())
+        }
     }
 
     fn add_file(&mut self, fd: OwnedFd, file: File) -> OwnedFd {
@@ -281,7 +294,7 @@ impl Kernel for Calls {
 
     fn keep_from_children(&self, pages: Mapping) -> io::Result<Mapping> {
         self.enter("madvise")?.keep_from_children(&pages)?;
-        Ok(pages)
+        Linux.keep_from_children(pages)
     }
 
     fn set_nonblocking(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
@@ -301,9 +314,13 @@ impl Kernel for Calls {
 
     fn hook(&self) -> Hook {
         let (state, engine) = (self.state.clone(), self.engine.clone());
+        let process = std::process::id();
         Some(Box::new(move || {
-            state.lock().pump();
-            engine.unpark();
+            // A forked child's stores reach no bus.
+            if std::process::id() == process {
+                state.lock().pump();
+                engine.unpark();
+            }
         }))
     }
 }

@@ -28,14 +28,19 @@ const TABLES: &str = "
    jfr_id:4 jfr_handle:8 jetty_grp_handle:8 is_jetty_grp:1 cookie:8 ud > id:4 handle:8 jfs_depth:4 \
    jfr_depth:4 max_send_sge:1 max_send_rsge:1 max_recv_sge:1 max_inline_data:4 ud
 23 MODIFY_JETTY handle:8 mask:4 rx_threshold:4 state:4 ud > ud
+24 QUERY_JETTY handle:8 > id:4 jetty_flag:4 jfs_depth:4 jfr_depth:4 jfs_flag:4 jfr_flag:4 \
+   trans_mode:4 max_send_sge:1 max_send_rsge:1 max_recv_sge:1 max_inline_data:4 priority:1 \
+   retry_cnt:1 rnr_retry:1 err_timeout:1 min_rnr_timer:1 jfr_id:4 token:4 rx_threshold:4 state:4
 25 DELETE_JETTY handle:8 > async_events_reported:4
 27 UNIMPORT_JETTY handle:8 >
+36 USER_CTL in_addr:8 in_len:4 opcode:4 out_addr:8 out_len:4 ud >
 40 QUERY_DEV_ATTR dev_name:64 >
 46 GET_TP_LIST flag:4 trans_mode:4 local_eid:16 peer_eid:16 tp_cnt:4 ud > tp_cnt:4 tp_handle:1024 ud
 47 IMPORT_JETTY_EX eid:16 id:4 flag:4 token:4 trans_mode:4 policy:4 type:4 tp_type:4 tp_handle:8 \
    peer_tp_handle:8 tag:8 tx_psn:4 rx_psn:4 stag:8 dtag:8 ud > tpn:4 handle:8 ud
 56 EXCHANGE_TP_INFO flag:4 trans_mode:4 local_eid:16 peer_eid:16 tp_handle:8 tx_psn:4 \
    > peer_tp_handle:8 rx_psn:4
+82 GET_JETTY_OPT handle:8 opt:8 buf:8 len:4 ud > buf:8 len:4 ud
 1001 WAIT_JFCE max_event_cnt:4 time_out:4 > event_cnt:4 event_data:128
 1002 GET_ASYNC_EVENT > event_type:4 event_data:8";
 
@@ -200,7 +205,7 @@ impl Request {
             if self.answer.len() > self.room {
                 return Err(Errno::EINVAL);
             }
-            // SAFETY: the promise of `parse`'s caller.
+            // SAFETY: the promise of `parse`'s caller. With no room the pointer is null, and unused.
             unsafe { pointer(&blobs[16..24]).copy_from(self.answer.as_ptr(), self.answer.len()) };
             self.outputs.insert("ud".into(), blobs);
         }

@@ -1,7 +1,7 @@
 //! What the device says only in an asynchronous event must reach a waiter.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -37,6 +37,27 @@ fn a_suspended_queue_fails_its_waiter_and_can_be_recovered() {
         queue.recover().unwrap();
         queue.put(b"again", remote.at(0)).unwrap();
         assert!(queue.arm(Wake::Any).unwrap());
+    }
+}
+
+#[test]
+fn a_caller_that_only_polls_hears_of_events_too() {
+    let polls: [fn(&mut QueuePair) -> crate::Result<()>; 3] = [
+        |queue| queue.poll_one().map(drop),
+        |queue| queue.poll(16, drop).map(drop),
+        |queue| queue.poll_message().map(drop),
+    ];
+    for (event, problem) in [(JETTY_ERROR, "has suspended queue"), (CQ_ERROR, "completion queue")] {
+        for poll in polls {
+            let fake = Fake::new(Setup::default());
+            let (mut queue, ..) = loopback(&fake.open("udma0").unwrap());
+            fake.suspend(queue.address().id, event);
+            let (start, mut outcome) = (Instant::now(), Ok(()));
+            while outcome.is_ok() && start.elapsed() < PATIENCE {
+                outcome = poll(&mut queue);
+            }
+            assert_says(outcome, problem);
+        }
     }
 }
 

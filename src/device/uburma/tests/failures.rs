@@ -1,6 +1,8 @@
 //! Teardown: in any order, after any system call has failed, and in a forked child.
 
 use std::any::Any;
+use std::iter::repeat_with;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +14,7 @@ use crate::device::uburma::Revision;
 use crate::device::uburma::fake::{Audit, Fake, Setup, eid};
 use crate::device::uburma::kernel::{Kernel, Linux};
 use crate::mapping::Mapping;
-use crate::{QueueConfig, Result, Rights, Wake, Work};
+use crate::{Error, QueueConfig, Result, Rights, Wake, Work};
 
 /// The length of each segment, which tells its memory from a ring's.
 const LEN: usize = 1000;
@@ -46,7 +48,7 @@ fn survives_each_failure(setup: &Setup, name: &str) {
         let is_in_drop = call.starts_with("DELETE") || call.starts_with("UNIMPORT");
         let is_in_release = ["UNREGISTER", "FREE", "PLBI"].iter().any(|it| call.starts_with(it));
         match outcome {
-            Ok(()) => assert!(is_in_drop, "{what}"),
+            Ok(()) => assert!(is_in_drop || is_in_release, "{what}"),
             Err(error) => {
                 let message = error.to_string();
                 assert!(message.contains("cannot ") && message.contains("No space left"), "{what}");
@@ -54,10 +56,6 @@ fn survives_each_failure(setup: &Setup, name: &str) {
         }
         if is_in_drop || is_in_release {
             audit.untidy.clear();
-        }
-        if is_in_release {
-            // Memory that a device may not have let go of is never reused.
-            assert_eq!(audit.left.pop().unwrap(), format!("Anonymous mapping of {LEN} bytes"));
         }
         assert_eq!(audit, Audit::default(), "{what}");
     }
@@ -73,6 +71,17 @@ fn so_it_does_with_a_send_window_and_invalidation_rings() {
     let setup =
         Setup { context_flags: 64 | 1 << 11, hw_cap: 0, ..Setup::new(Revision::B081, 65536) };
     survives_each_failure(&setup, "udma0,transport=rtp");
+}
+
+#[test]
+fn memory_is_leaked_only_if_the_device_may_still_reach_it() {
+    for (refused, is_leaked) in [("UNREGISTER", false), ("FREE", false), ("PLBI", true)] {
+        let fake = Fake::new(Setup { refused: Some(refused), ..Setup::default() });
+        let released = fake.open("udma0").unwrap().allocate(LEN, Rights::All).unwrap().release();
+        assert_eq!(released.is_err(), is_leaked, "{refused}");
+        let leak = is_leaked.then(|| format!("Anonymous mapping of {LEN} bytes"));
+        assert_eq!(fake.audit().left, leak.as_slice(), "{refused}");
+    }
 }
 
 #[test]
@@ -128,12 +137,53 @@ fn a_forked_child_leaves_its_parents_objects_and_grants_alone() {
     let remote = device.connect(&queue.address()).unwrap().import(&segment.descriptor()).unwrap();
 
     let (calls, parent) = (fake.calls().len(), fake.host.process.swap(0, Relaxed));
-    assert_says(device.buffer(8), "the parent process opened the device");
+    assert_says(device.buffer(8), "belongs to the parent process");
     drop((segment, other));
     assert_eq!(fake.calls()[calls..], ["mmap"]);
     fake.host.process.store(parent, Relaxed);
     queue.put(b"granted", remote.at(0)).unwrap();
     assert_eq!(memory.bytes().to_vec(), b"granted");
+}
+
+#[test]
+#[expect(unsafe_code, reason = "it forks")]
+fn a_forked_child_that_posts_or_polls_gets_an_error() {
+    let window = Setup { context_flags: 64 | 1 << 8 | 1 << 11, ..Setup::default() };
+    // After 128 requests the CQ is on a lap on which a blank entry looks new.
+    for (setup, requests) in
+        [(Setup::default(), 1), (window, 128), (Setup::new(Revision::December2025, 4096), 1)]
+    {
+        let fake = Fake::new(setup);
+        let device = fake.open("udma0").unwrap();
+        let (_first, segment, remote) = loopback(&device);
+        let config = QueueConfig { send_depth: 64, ..QueueConfig::default() };
+        let (mut queue, buffer) = (device.queue_pair(&config).unwrap(), device.buffer(8).unwrap());
+        (0..requests).for_each(|_| queue.put(b"parent", remote.at(0)).unwrap());
+
+        let in_child = AssertUnwindSafe(|| {
+            queue.post(Work::put(b"child", remote.at(0))).unwrap();
+            queue.post_receive(0, buffer).unwrap();
+            let errors = [
+                repeat_with(|| queue.poll_one()).find_map(Result::err),
+                queue.wait(PATIENCE).err(),
+                queue.wait_message(PATIENCE).err(),
+                queue.put(b"child", remote.at(0)).err(),
+                queue.recover().err(),
+                device.queue_pair(&config).err(),
+            ];
+            errors.iter().all(|error| matches!(error, Some(Error::Forked)))
+        });
+        // SAFETY: the child takes no lock but the allocator's, which `fork` looks after.
+        let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+            let has_failed = !catch_unwind(in_child).unwrap_or(false);
+            // SAFETY: this ends the child without returning into its parent's test.
+            unsafe { nix::libc::_exit(has_failed.into()) }
+        };
+        drop(in_child);
+        assert_eq!(waitpid(child, None).unwrap(), WaitStatus::Exited(child, 0));
+        queue.put(b"!", remote.at(6)).unwrap();
+        assert_eq!(segment.range(0, 7).unwrap().to_vec(), b"parent!");
+    }
 }
 
 #[test]

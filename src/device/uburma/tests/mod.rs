@@ -1,6 +1,7 @@
 //! The hardware's driver against the recorded trace, and against the fake kernel.
 
 mod discovery;
+mod dump;
 mod events;
 mod failures;
 mod replay;
