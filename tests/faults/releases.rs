@@ -46,9 +46,12 @@ fn a_read_that_races_with_a_release_is_right_or_fails() {
 
 /// Registers and releases both kinds of memory, and uses one segment in `stride`.
 fn cycle(config: &Config, cycles: usize, stride: usize) {
-    // Released segments stay mapped until their places in the caches are needed.
+    // A released segment stays mapped until the caches are next swept.
     const SLACK: usize = 16;
     let mut rig = Rig::new(config);
+    // One that stays makes the queue's cache grow, as the others' ids come round to its place.
+    let (_lasting, remote) = rig.expose(KINDS[0], 16);
+    rig.near.pair.put(&[1], remote.at(0)).unwrap();
     let mut run = |cycles| {
         for turn in 0..cycles {
             let memory = Memory::new(&rig.far.device, KINDS[turn % 2], 16, Rights::All);

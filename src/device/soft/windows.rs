@@ -122,7 +122,10 @@ impl Windows {
             self.double();
         }
         let place = self.place(&way);
-        self.0[place].take_if(|held| !held.is_current());
+        if !self.0[place].as_deref().is_some_and(Window::is_current) {
+            // Released segments would otherwise stay mapped, one in each place.
+            self.0.iter_mut().for_each(|held| drop(held.take_if(|held| !held.is_current())));
+        }
         self.0[place] = Some(Box::new(window?));
         Ok(place)
     }
