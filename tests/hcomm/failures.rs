@@ -70,7 +70,7 @@ fn no_notify_outlives_a_failed_transfer() {
                 rank.stream.record_remote(&peer, 0).unwrap();
                 rank.stream.record(&local).unwrap();
                 let failure = rank.stream.drain().unwrap_err().to_string();
-                assert!(after > 0 || failure.contains("remote_access_abort"), "{failure}");
+                assert!(failure.contains("remote_access_abort"), "{failure}");
                 fails(rank.stream.join(), &failure);
                 rank.stream.transfer(&peer, transfer).unwrap();
             }
@@ -79,6 +79,38 @@ fn no_notify_outlives_a_failed_transfer() {
             fails(peer.wait(0, Duration::ZERO), "gave up");
         }
     });
+}
+
+#[test]
+fn a_failure_anywhere_in_a_long_stream_is_reported_with_its_own_status() {
+    const LONG_ONE: usize = 100;
+    for seed in 1..=8 {
+        let config = Config { send_depth: 64, ..config() };
+        run_rma(&format!("soft:strict,seed={seed}"), 2, &config, |rma: &mut Rma| {
+            let words = rma.alloc::<i64>(LONG_ONE).unwrap();
+            let peer = Channel::to_each_rank(rma, 1).unwrap().swap_remove(1);
+            let (mut stream, mut rng) = (Stream::new(rma).unwrap(), fastrand::Rng::with_seed(seed));
+            for _ in (0..12).filter(|_| rma.rank() == 0) {
+                let fault = Fault::Fail(Status::RemoteDataPoison);
+                rma.device().controls().unwrap().inject(fault, rng.u64(..150)).unwrap();
+                let rarity = rng.usize(1..100);
+                for _ in 0..200 {
+                    let part = words.part(0, [1, LONG_ONE][rng.usize(..2)]).unwrap();
+                    let write = Transfer::write(part, part);
+                    match rng.usize(..4 * rarity) {
+                        0 => stream.transfer(&peer, write.reduce(Sum)),
+                        1 => stream.start(&peer, write),
+                        2 => stream.transfer(&peer, write.notify(0)),
+                        3 => stream.transfer(&peer, Transfer::read(part, part)),
+                        _ => stream.transfer(&peer, write),
+                    }
+                    .unwrap();
+                }
+                fails(stream.join(), "remote_data_poison");
+            }
+            rma.barrier().unwrap();
+        });
+    }
 }
 
 #[test]

@@ -22,7 +22,8 @@ pub(super) struct Thread {
     pub(super) notifies: Vec<Notify>,
 }
 
-pub(super) trait Kind {
+/// A table is `Sync` whatever it holds, so this asks that its objects may change threads.
+pub(super) trait Kind: Send {
     const NAME: &str;
 }
 

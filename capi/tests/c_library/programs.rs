@@ -2,7 +2,7 @@
 
 use udma::job::Outcome;
 
-use crate::support::Program;
+use crate::support::{Program, SCHEDULES};
 
 #[test]
 fn jobs_gather_and_abort() {
@@ -13,8 +13,17 @@ fn jobs_gather_and_abort() {
 }
 
 #[test]
-fn forks_deaths_and_limits() {
+fn forks_deaths_releases_strangers_and_limits() {
     Program::build("tests/programs/faults.c").run_on_each_schedule(1);
+}
+
+#[test]
+fn survivors_still_reach_each_other() {
+    let program = Program::build("tests/programs/survivors.c");
+    for device in SCHEDULES {
+        let (outcome, printed) = program.launch(3, device, &[]);
+        assert!(matches!(outcome, Outcome::Aborted { rank: 0, status: 9 }), "{outcome}: {printed}");
+    }
 }
 
 #[test]

@@ -1,5 +1,8 @@
-// A fork with queues open, a peer that is stopped and killed, and a process short of resources.
+// A fork with queues open, a peer that is stopped and killed, segments that are released, a wrong
+// token, another user, and a process short of resources.
 #define _XOPEN_SOURCE 700
+#include <dirent.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -116,6 +119,104 @@ static void deaths(const end *own, const udma_remote *self)
     OK(udma_remote_close(remote));
 }
 
+static void *release(void *segment)
+{
+    OK(udma_segment_release(segment));
+    return NULL;
+}
+
+// Makes a segment, and a way to it whose token differs in these bits.
+static udma_remote *expose(const end *own, card mine, uint8_t wrong, udma_segment **segment)
+{
+    enum { TOKEN_BYTE = 20 };
+    OK(udma_segment_allocate(own->device, 8, ALL, segment));
+    OK(udma_segment_descriptor(*segment, &mine.descriptor));
+    mine.descriptor.bytes[TOKEN_BYTE] ^= wrong;
+    return reach(own, &mine);
+}
+
+static void releases_under_traffic(const end *own, card mine)
+{
+    udma_segment *segment;
+    pthread_t releaser;
+    udma_remote *remote = expose(own, mine, 0, &segment);
+    OK(add(own, remote));
+    CHECK(pthread_create(&releaser, NULL, release, segment) == 0);
+    udma_result result;
+    alarm(20);
+    for (uint64_t adds = 1; (result = add(own, remote)) == UDMA_OK; adds++)
+        CHECK(own->words[1] == adds);
+    alarm(0);
+    FAILS(UDMA_ERR_FAILED, "remote_access_abort", result);
+    CHECK(pthread_join(releaser, NULL) == 0);
+    OK(udma_remote_close(remote));
+}
+
+static void wrong_token(const end *own, card mine)
+{
+    udma_segment *segment;
+    void *data;
+    udma_remote *remote = expose(own, mine, 1, &segment);
+    FAILS(UDMA_ERR_FAILED, "remote_access_abort", add(own, remote));
+    OK(udma_segment_data(segment, &data));
+    CHECK(*(uint64_t *)data == 0);
+    OK(udma_remote_close(remote));
+    OK(udma_segment_release(segment));
+}
+
+// This process's descriptors and mappings, together.
+static int holdings(void)
+{
+    int count = 0;
+    DIR *descriptors = opendir("/proc/self/fd");
+    FILE *maps = fopen("/proc/self/maps", "r");
+    CHECK(descriptors != NULL && maps != NULL);
+    while (readdir(descriptors) != NULL)
+        count++;
+    for (int next; (next = fgetc(maps)) != EOF;)
+        count += next == '\n';
+    CHECK(closedir(descriptors) == 0 && fclose(maps) == 0);
+    return count;
+}
+
+static void cycles(const end *own, card mine)
+{
+    // A released segment stays mapped until the caches are next swept.
+    enum { WARM = 4, CYCLES = 200, SLACK = 8 };
+    int early = 0;
+    for (int cycle = 0; cycle < CYCLES; cycle++) {
+        udma_segment *segment;
+        udma_remote *remote = expose(own, mine, 0, &segment);
+        OK(add(own, remote));
+        OK(udma_remote_close(remote));
+        OK(udma_segment_release(segment));
+        if (cycle == WARM)
+            early = holdings();
+    }
+    CHECK(holdings() <= early + SLACK);
+}
+
+// Having changed its user, the child has no privileges, and may trace nothing of ours.
+static void another_user(const card *mine)
+{
+    if (geteuid() != 0) {
+        puts("skipped: only root can become another user");
+        return;
+    }
+    pid_t child = fork();
+    if (child == 0) {
+        card its;
+        udma_peer *peer;
+        CHECK(setgid(65534) == 0 && setuid(65534) == 0);
+        const end nobody = open_end(&its);
+        udma_result result = udma_peer_connect(nobody.device, &mine->address, &peer);
+        FAILS(UDMA_ERR_PEER, "cannot reach", result);
+        OK(add(&nobody, reach(&nobody, &its)));
+        exit(0);
+    }
+    join(child);
+}
+
 // In a child with this limit, allocating a gibibyte must fail so.
 static void refused(int resource, rlim_t most, udma_result code, const char *cure)
 {
@@ -143,5 +244,10 @@ int main(void)
     const udma_remote *self = reach(&own, &mine);
     forks(&own, self);
     deaths(&own, self);
+    releases_under_traffic(&own, mine);
+    wrong_token(&own, mine);
+    cycles(&own, mine);
+    another_user(&mine);
+    OK(add(&own, self));
     return 0;
 }

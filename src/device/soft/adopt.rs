@@ -10,7 +10,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use memmap2::MmapMut;
 use nix::errno::Errno;
@@ -47,16 +47,12 @@ impl Adoption {
     /// `pages` must be whole, private pages that nothing writes meanwhile, and that stay mapped
     /// until [`Self::give_back`].
     pub(super) unsafe fn new(pages: &Mapping, file: &ShmFile) -> io::Result<Arc<Self>> {
-        static HANDLERS: Once = Once::new();
-        let mut installed = 0;
-        HANDLERS.call_once(|| {
+        static HANDLERS: LazyLock<i32> = LazyLock::new(|| {
             // SAFETY: the handlers are functions of this library, and none unwinds.
-            installed = unsafe {
-                nix::libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child))
-            }
+            unsafe { nix::libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
         });
-        if installed != 0 {
-            return Err(io::Error::from_raw_os_error(installed));
+        if *HANDLERS != 0 {
+            return Err(io::Error::from_raw_os_error(*HANDLERS));
         }
         let overlaps = |other: &Mapping| {
             other.addr() < pages.addr() + pages.len() as u64

@@ -167,7 +167,8 @@ impl State {
         let start = NonNull::new(ptr::with_exposed_provenance_mut(addr as usize)).unwrap();
         let bytes = NonNull::slice_from_raw_parts(start, len as usize);
         let grant = Grant { rights, token };
-        // SAFETY: the driver keeps the memory until it has unpinned it, or else leaks it.
+        // SAFETY: the driver keeps the memory until the UMMUs have forgotten its entry, which ends
+        // all access to this registration, or else leaks it.
         let registration = unsafe { self.soft.register(Mapping::from_raw(bytes, ()), grant) };
         let registration = registration.unwrap();
         let key = Key { id: registration.id(), token: token.unwrap_or_default() };
