@@ -52,8 +52,9 @@ impl SendQueue {
 }
 
 impl QueueGroup {
-    /// The state of each queue as text: its indices, its counters and its oldest unfinished
-    /// request. Hardware adds its own indices, error counters and recent events. It holds no token.
+    /// The state of each queue as text: its indices, its counters, its last failure and its oldest
+    /// unfinished request. Hardware adds its own indices, error counters and recent events. It
+    /// holds no token.
     pub fn dump(&self) -> String {
         self.dump_queues() + &self.provider.dump()
     }
@@ -73,6 +74,9 @@ impl QueueGroup {
             );
             if let Some(view) = jetty.describe() {
                 let _infallible = writeln!(text, "  on the device: {view}");
+            }
+            if let Some((status, request)) = send.last_failure.as_deref() {
+                let _infallible = writeln!(text, "  last failure: {status}; it was {request}");
             }
             if let Some(oldest) = send.oldest() {
                 let _infallible = writeln!(text, "  oldest unfinished: {}", oldest.request);

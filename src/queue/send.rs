@@ -134,6 +134,8 @@ pub(super) struct SendQueue {
     pub(super) failure: Option<(Opcode, Status, Option<Incident>)>,
     /// The requests that have failed or been flushed.
     pub(super) failures: u64,
+    /// The last of them that was not merely flushed.
+    pub(super) last_failure: Option<Box<(Status, Incident)>>,
     /// If its WQEs and CQEs are traced: the index of the next WQE to log.
     pub(super) traced: Option<Counter>,
     /// Whether it is traced or has a direct window, so that a plain doorbell tests only this.
@@ -159,6 +161,7 @@ impl SendQueue {
             is_held: false,
             failure: None,
             failures: 0,
+            last_failure: None,
             traced,
             is_special: traced.is_some() || direct.is_some(),
             doorbell,
@@ -290,7 +293,12 @@ impl SendQueue {
     #[cold]
     fn note_failure(&mut self, last: Counter, status: Status) -> Option<Incident> {
         self.failures += 1;
-        self.incident(last).inspect(|request| tracing::debug!(%status, %request, "request failed"))
+        let request = self.incident(last)?;
+        tracing::debug!(%status, %request, "request failed");
+        if status != Status::Flushed {
+            self.last_failure = Some(Box::new((status, request)));
+        }
+        Some(request)
     }
 
     /// Refuses further posts.

@@ -158,6 +158,10 @@ static void wrong_token(const end *own, card mine)
     void *data;
     udma_remote *remote = expose(own, mine, 1, &segment);
     FAILS(UDMA_ERR_FAILED, "remote_access_abort", add(own, remote));
+    char text[1024];
+    size_t len;
+    OK(udma_queue_dump(own->queue, text, sizeof text, &len));
+    CHECK(strstr(text, "last failure: remote_access_abort") && strstr(text, "faa of 8 bytes"));
     OK(udma_segment_data(segment, &data));
     CHECK(*(uint64_t *)data == 0);
     OK(udma_remote_close(remote));
