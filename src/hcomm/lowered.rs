@@ -20,8 +20,10 @@ use crate::rma::{self, Atlas, Context, Direction, Sym};
 const CHUNK: usize = 64 << 10;
 /// A lock's word, on a cache line of its own.
 type Lock = [u64; 8];
-/// A lock is held for microseconds, so a holder that takes this long is stopped or gone.
+/// A lock is held for microseconds, so a holder that takes this long is stopped.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+/// The time between two looks at whether a holder is still there.
+const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Carries out the data of `transfer` after all of the context's earlier work, and completes it.
 pub(super) fn reduce(
@@ -79,10 +81,20 @@ fn locked(
 
 fn acquire(context: &mut Context, lock: Sym<u64>, holder: u64, owner: usize) -> rma::Result<()> {
     let mut patience = Patience::new("another rank's reduce into the same place", LOCK_TIMEOUT);
-    while context.compare_swap(lock, 0, holder, owner)? != 0 {
-        if let Some(drowsy) = patience.pause()? {
-            drowsy.nap();
+    let (mut next_probe, mut lost) = (PROBE_INTERVAL, None);
+    while let rival @ 1.. = context.compare_swap(lock, 0, holder, owner)? {
+        // It may have let go before it went. If not, the lock is not taken from it: it may only be
+        // cut off from this rank, and still write.
+        if let Some((_, error)) = lost.take_if(|(gone, _)| *gone == rival) {
+            return Err(error);
         }
+        let Some(drowsy) = patience.pause()? else { continue };
+        let pe = ((rival >> 32) as usize).wrapping_sub(1);
+        if drowsy.waited >= next_probe && pe < context.size() {
+            next_probe = drowsy.waited + PROBE_INTERVAL;
+            lost = context.atlas().check_alive(pe).err().map(|error| (rival, error));
+        }
+        drowsy.nap();
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::context::World;
 use super::heap::RESERVED;
+use super::liveness::Awaited;
 use super::sym::Span;
 use super::{Context, Heap, Result, Sym};
 use crate::memory::SegmentDescriptor;
@@ -37,6 +38,11 @@ impl Atlas {
 
     pub(crate) fn locks() -> Sym<u8> {
         Sym::from_span(LOCKS)
+    }
+
+    /// Fails if `pe` has died or cannot be reached.
+    pub(crate) fn check_alive(&self, pe: usize) -> Result<()> {
+        self.0.prober.probe(&self.0.directory, Awaited::Farewell(pe), false)
     }
 
     fn descriptor(&self, pe: usize, segment: usize) -> Result<&SegmentDescriptor> {

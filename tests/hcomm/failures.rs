@@ -1,5 +1,7 @@
 //! Bad arguments, which a call reports, and late errors, which a join does.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Barrier;
 use std::time::Duration;
 
 use udma::Status;
@@ -8,7 +10,7 @@ use udma::hcomm::{Channel, DataType, Notify, ReduceOp::Sum, Stream, Transfer};
 use udma::rma::{Config, Rma};
 
 use crate::rank::{LONG, NOTIFIES, fails, on, on_each_schedule};
-use crate::support::ranks::{STRICT, config, run_rma};
+use crate::support::ranks::{STRICT, config, run, run_rma};
 
 #[test]
 fn bad_arguments_are_refused_at_once_even_by_a_stalled_stream() {
@@ -129,6 +131,39 @@ fn a_join_succeeds_only_once_a_transfer_that_timed_out_has_ended() {
             stream.transfer(&channels[1], Transfer::read(word, word)).unwrap();
             assert!((0..10).any(|_| stream.join().is_ok()));
             assert_eq!(rma.heap().view(word).unwrap().get(0).unwrap(), 7);
+        }
+    });
+}
+
+#[test]
+fn a_reduce_names_the_rank_that_was_lost_with_its_lock() {
+    let turn = Barrier::new(3);
+    run(STRICT, 3, |job, device| {
+        let mut rma: Rma = Rma::new(job, device, &config()).unwrap();
+        let word = rma.alloc::<i64>(1).unwrap();
+        let channel = Channel::to_each_rank(&mut rma, 0).unwrap().swap_remove(1);
+        let reduce = || channel.start(Transfer::write(word, word).reduce(Sum));
+        // A barrier leaves its flags in flight.
+        (0..3).for_each(|pe| rma.get(&mut [0], word, pe).unwrap());
+        turn.wait();
+        if rma.rank() == 2 {
+            // The first WQE takes the lock.
+            device.controls().unwrap().inject(Fault::Cut, 1).unwrap();
+            reduce().unwrap_err();
+            // A rank that is dropped by a panic says no farewell.
+            let die = AssertUnwindSafe(move || {
+                let _dropped = (rma, channel);
+                resume_unwind(Box::new(()))
+            });
+            catch_unwind(die).unwrap_err();
+            return (0..2).for_each(|_| _ = turn.wait());
+        }
+        turn.wait();
+        let outcome = (rma.rank() == 0).then(|| (reduce(), rma.fetch_add(word, 1, 1)));
+        turn.wait();
+        if let Some((reduced, added)) = outcome {
+            fails(reduced, "PE 2");
+            assert_eq!(added.unwrap(), 0);
         }
     });
 }
