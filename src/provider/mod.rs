@@ -1,7 +1,8 @@
 //! The seam between the driver and a device.
 //!
 //! A provider only creates and maps things: rings, doorbells, segments and paths to peers. Posting
-//! and polling never call it. Its calls follow the kernel's commands for the real device.
+//! never calls it, nor does a poll that finds something. Its calls follow the kernel's commands for
+//! the real device.
 //!
 //! Implement [`Provider`] to run the driver against a device model of your own, and pass it to
 //! [`Device::with_provider`](crate::Device::with_provider).
