@@ -1,5 +1,8 @@
 //! The all-gather, over a launcher's key-value store or a caller's own collective.
 
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use super::pmi::Client;
 use super::{ExchangeError, JobError};
 
@@ -9,7 +12,16 @@ pub(super) type Exchange = dyn FnMut(&[u8], &mut [u8]) -> Result<(), ExchangeErr
 /// A record's length as ranks exchange it: little-endian.
 type Length = [u8; 8];
 
-/// Rank 0 collects the records and stores them as one table: all lengths, then all records.
+/// The first rank whose record is not as long as rank 0's, or else rank 0.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Head {
+    rank: U64,
+    len: U64,
+    expected: U64,
+}
+
+/// Rank 0 collects the records and stores them as one table, after a [`Head`].
 ///
 /// Requests cannot be pipelined, so round trips are the cost. A table packs many small records
 /// into each value, where fetching them one by one would take `size` trips on every rank.
@@ -28,13 +40,15 @@ pub(super) fn through_launcher(
     }
     client.barrier()?;
     let table = if rank == 0 {
-        let (mut table, mut records) = (length_of(mine).to_vec(), mine.to_vec());
+        let (mut records, mut odd) = (mine.to_vec(), None);
         for peer in 1..size {
             let record = client.load(&record_key(peer))?;
-            table.extend(length_of(&record));
+            odd = odd.or((record.len() != mine.len()).then_some((peer, record.len())));
             records.extend(record);
         }
-        table.extend(records);
+        let (rank, len) = odd.unwrap_or((0, mine.len()));
+        let [rank, len, expected] = [rank, len, mine.len()].map(|number| U64::new(number as u64));
+        let table = [Head { rank, len, expected }.as_bytes(), &records].concat();
         client.store(&table_key, &table)?;
         client.barrier()?;
         table
@@ -43,15 +57,17 @@ pub(super) fn through_launcher(
         client.load(&table_key)?
     };
 
-    if let Some((lengths, records)) =
-        table.split_at_checked(size.saturating_mul(size_of::<Length>()))
-    {
-        check_lengths(lengths)?;
-        if size.checked_mul(mine.len()) == Some(records.len()) {
-            return Ok(records.to_vec());
+    match Head::read_from_prefix(&table) {
+        Ok((Head { rank, len, expected }, _)) if len != expected => Err(JobError::LengthMismatch {
+            rank: rank.get() as usize,
+            len: len.get(),
+            expected: expected.get(),
+        }),
+        Ok((_, records)) if size.checked_mul(mine.len()) == Some(records.len()) => {
+            Ok(records.to_vec())
         }
+        _ => Err(client.corrupt(&table_key)),
     }
-    Err(client.corrupt(&table_key))
 }
 
 /// Lengths go first, because unequal ones make a collective like MPI's hang or overrun.
