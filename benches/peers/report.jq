@@ -14,7 +14,7 @@ def key: [.section, .ranks, .memory, .op, .offset, .size, .figure];
 
 # The key of the figure that bounds this one.
 def limit_key:
-  if .op == "put" or .op == "get" or .op == "put_signal" then .op = "memcpy"
+  if .op == "put" or .op == "put_signal" or (.op == "get" and .offset == 0) then .op = "memcpy"
   elif (.op == "send" or .op == "barrier") and .size == 8 then .op = "flag_pingpong"
   else . end
   | key;
@@ -40,10 +40,8 @@ def right($width): (" " * ($width - length) // "") + .;
 
 def number:
   if . == null then ""
-  elif . >= 100 then round | tostring
-  elif . >= 10 then . * 10 | round / 10 | tostring
-  elif . >= 0.1 then . * 100 | round / 100 | tostring
-  else . * 1000 | round / 1000 | tostring end;
+  else (if . >= 100 then 1 elif . >= 10 then 10 elif . >= 0.1 then 100 else 10000 end) as $scale
+    | . * $scale | round / $scale | tostring end;
 
 def bytes:
   def scaled($units):
