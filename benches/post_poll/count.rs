@@ -3,12 +3,17 @@
 
 use nix::errno::Errno;
 use nix::libc::{self, PTRACE_SINGLESTEP, PTRACE_TRACEME};
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 
 /// The instructions that `work` takes. Its effects stay in the copy.
 pub fn instructions(work: &mut dyn FnMut()) -> nix::Result<u64> {
+    // On one core, which the copy inherits, a step need not wake another.
+    let mut core = CpuSet::new();
+    core.set(sched_getcpu()?)?;
+    sched_setaffinity(Pid::this(), &core)?;
     Ok(between_stops(work)?.saturating_sub(between_stops(&mut || {})?))
 }
 
