@@ -1,7 +1,7 @@
 //! The raw layout of a CQE, bit for bit: `aclshmemi_jfc_cqe_ctx_t` of the vendor's shmem library.
 
 use bitfield_struct::bitfield;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 
 use super::Status;
 use crate::sqe::layout::assert_layout;
@@ -12,26 +12,36 @@ use crate::sqe::{Id, Tpn};
 #[derive(PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Head {
     /// Set for a receive, clear for a send.
+    #[inline]
     pub receive: bool,
     /// The local id names a jetty, not a bare send or receive queue.
+    #[inline]
     pub is_jetty: bool,
     /// 1 on the ring's first lap, then alternating.
+    #[inline]
     pub owner: bool,
     /// A received message is in the CQE.
+    #[inline]
     pub inline: bool,
     /// For a receive: 0 `send`, 1 `send_imm`, 2 `send_inv`, 3 `write_imm`.
     #[bits(3)]
+    #[inline]
     pub opcode: u8,
     /// For a send: the queue's flush has ended, and this CQE belongs to no WQE.
+    #[inline]
     pub flush_done: bool,
     __: u8,
     /// The second half of a [`Status`].
+    #[inline]
     pub substatus: u8,
     /// The first half of a [`Status`].
+    #[inline]
     pub status: u8,
     /// For a send, the low bits of the index of the WQE's last block; for a receive, its slot.
+    #[inline]
     pub entry_idx: u16,
     /// Bits 0 to 15 of the local queue's id.
+    #[inline]
     pub local_id_low: u16,
 }
 
@@ -41,13 +51,16 @@ pub struct Head {
 pub struct Origin {
     /// Bits 16 to 19 of the local queue's id.
     #[bits(4)]
+    #[inline]
     pub local_id_high: u8,
     /// The sender's queue.
     #[bits(20)]
+    #[inline]
     pub remote_id: Id,
     __: u8,
     /// The transport path.
     #[bits(24)]
+    #[inline]
     pub tpn: Tpn,
     __: u8,
 }
@@ -71,6 +84,23 @@ pub struct Cqe {
 }
 
 impl Cqe {
+    /// The words in which it is copied.
+    ///
+    /// This and [`Self::from_words`] go by halves, since some fields straddle two words. A CQE would
+    /// otherwise pass through the stack, where loads that straddle two stores stall.
+    #[inline(always)]
+    pub(crate) fn to_words(self) -> [u64; 8] {
+        let [a, b, c, d, e, f, g, h]: [[u32; 2]; 8] = transmute!(self);
+        let join = |[low, high]: [u32; 2]| u64::from(high) << 32 | u64::from(low);
+        [join(a), join(b), join(c), join(d), join(e), join(f), join(g), join(h)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words([a, b, c, d, e, f, g, h]: [u64; 8]) -> Self {
+        let split = |word: u64| [word as u32, (word >> 32) as u32];
+        transmute!([split(a), split(b), split(c), split(d), split(e), split(f), split(g), split(h)])
+    }
+
     /// How the request ended.
     #[inline(always)]
     pub fn status(&self) -> Status {

@@ -5,8 +5,6 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use zerocopy::transmute;
-
 use super::layout::{Cqe, Head};
 use crate::doorbell::{Arm, ArmDoorbell, CQ_INDEX_MASK, Record, barrier};
 use crate::error::Result;
@@ -19,11 +17,11 @@ use crate::sqe::{Counter, Depth, Id};
 pub(crate) type CqeSlot = Slot<[u64; 8]>;
 
 impl CqeSlot {
-    /// Writes an entry, its first word last.
+    /// Writes the first `WORDS` of an entry, the very first last.
     #[inline(always)]
-    pub(crate) fn publish(&self, cqe: Cqe) {
-        let [head, body @ ..]: [u64; 8] = transmute!(cqe);
-        for (index, word) in body.into_iter().enumerate() {
+    pub(crate) fn publish<const WORDS: usize>(&self, cqe: Cqe) {
+        let [head, body @ ..] = cqe.to_words();
+        for (index, word) in body.into_iter().enumerate().take(WORDS - 1) {
             self.write(1 + index, word);
         }
         // Pairs with `head`, so that whoever sees this one never reads an older body.
@@ -33,8 +31,7 @@ impl CqeSlot {
     /// A copy of the whole entry.
     #[inline(always)]
     pub(crate) fn copy(&self) -> Cqe {
-        let words: [u64; 8] = std::array::from_fn(|word| self.read(word));
-        transmute!(words)
+        Cqe::from_words(std::array::from_fn(|word| self.read(word)))
     }
 
     /// The first word. If its owner bit is new, [`barrier::consume`] must come before any use.
@@ -129,16 +126,19 @@ impl CompletionRing {
         }
     }
 
-    /// Copies out the next entry, if it is new, and gives its slot back.
+    /// Copies out the next entry, if it is new.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<Cqe> {
+        self.has_entry().then(|| {
+            barrier::consume();
+            self.ring.slot(self.ci).copy()
+        })
+    }
+
+    /// [`Self::peek`], and gives the slot back.
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<Cqe> {
-        if !self.has_entry() {
-            return None;
-        }
-        barrier::consume();
-        let cqe = self.ring.slot(self.ci).copy();
-        self.advance(1);
-        Some(cqe)
+        self.peek().inspect(|_| self.advance(1))
     }
 
     /// Notes that this CQ's events were acknowledged.

@@ -47,6 +47,18 @@ barrier! {
     armed, x86_64: "mfence", aarch64: "dmb osh", model: SeqCst
 }
 
+/// Starts to fetch the cache line of `place`.
+#[inline(always)]
+pub fn prefetch<T>(place: &T) {
+    // SAFETY: a prefetch changes no memory and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetcht0 [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl1keep, [{}]", in(reg) place, options(nostack, preserves_flags, readonly));
+    }
+}
+
 /// Starts to take over the cache line of `place`, so that a store to it holds up no later barrier.
 #[inline(always)]
 pub fn prefetch_for_write<T>(place: &T) {

@@ -1,13 +1,12 @@
 //! Bytes that others may change at any time.
 
-use std::hint::black_box;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::{fmt, ptr};
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::copy::{Unit, copy};
 use crate::error::{Error, Result};
 use crate::sqe::{Sge, check_aligned};
 
@@ -159,17 +158,16 @@ impl SharedBytes {
     /// [`Self::copy_from`] for bytes that stay as they are, which may then live in a register.
     #[inline(always)]
     pub(crate) fn store(&self, bytes: &[u8]) {
-        if let (Ok(bytes), Some(word)) = (bytes.try_into(), self.word::<AtomicU64>()) {
-            word.store(u64::from_ne_bytes(bytes), Relaxed);
-        } else if let (Ok(bytes), Some(word)) = (bytes.try_into(), self.word::<AtomicU32>()) {
-            word.store(u32::from_ne_bytes(bytes), Relaxed);
-        } else if bytes.len() <= 8 {
-            let mut copy = [0; 8];
-            copy[..bytes.len()].copy_from_slice(bytes);
-            self.copy_from(copy[..bytes.len()].into());
-        } else {
-            self.copy_from(bytes.into());
+        macro_rules! words {
+            ($($word:ty),*) => {$(
+                if let (Ok(word), true) = (<$word>::read_from_bytes(bytes), self.len() == bytes.len()) {
+                    // SAFETY: `self` is as long as the word, and is writable through a shared reference.
+                    return unsafe { word.store(self.as_ptr().cast()) };
+                }
+            )*};
         }
+        words!(u64, u32, u16, u8);
+        self.copy_from(bytes.into());
     }
 
     /// The bytes as an atomic, if they are exactly one and aligned.
@@ -183,18 +181,8 @@ impl SharedBytes {
     /// Copies as many bytes as both sides have.
     #[inline(always)]
     pub(crate) fn copy_from(&self, source: Source<'_>) {
-        let len = self.len().min(source.len);
-        let to = self.as_ptr().cast::<u8>();
-        // SAFETY: both ranges hold `len` bytes, and `self` is writable through a shared reference.
-        unsafe {
-            if len == 8 && (to.addr() | source.start.addr()).is_multiple_of(8) {
-                copy_word(to, source.start, 8);
-            } else if len > 8 || !len.is_power_of_two() {
-                copy_opaquely(to, source.start, len);
-            } else {
-                copy_short(to, source.start, len);
-            }
-        }
+        // SAFETY: both ranges hold that many bytes, and `self` is writable through a shared reference.
+        unsafe { copy(self.as_ptr().cast(), source.start, self.len().min(source.len)) }
     }
 }
 
@@ -308,61 +296,5 @@ impl<'a> Borrowed<'a> {
             Self::Destination(bytes) => Self::Destination(bytes.range(offset, len)?),
             _ => Self::Source(self.bytes().part(offset, len)),
         })
-    }
-}
-
-/// `memmove`, hidden from the compiler, which may assume that a copy it can see has no rival.
-///
-/// # Safety
-///
-/// `from` must be readable and `to` writable for `len` bytes.
-#[inline(always)]
-unsafe fn copy_opaquely(to: *mut u8, from: *const u8, len: usize) {
-    let memmove = black_box(nix::libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
-    // SAFETY: the caller's promise.
-    unsafe { memmove(to.cast(), from.cast(), len) };
-}
-
-/// One load and one store.
-///
-/// # Safety
-///
-/// As for [`copy_opaquely`]; `len` must be 1, 2, 4 or 8, and both pointers aligned to it.
-#[inline(always)]
-unsafe fn copy_word(to: *mut u8, from: *const u8, len: usize) {
-    macro_rules! by {
-        ($atomic:ty) => {
-            // SAFETY: the caller's promise. A relaxed load also works on read-only memory.
-            unsafe {
-                (*to.cast::<$atomic>()).store((*from.cast::<$atomic>()).load(Relaxed), Relaxed)
-            }
-        };
-    }
-    #[expect(clippy::cast_ptr_alignment, reason = "the caller has checked it")]
-    match len {
-        8 => by!(AtomicU64),
-        4 => by!(AtomicU32),
-        2 => by!(AtomicU16),
-        _ => by!(AtomicU8),
-    }
-}
-
-/// Copies a word through a register, so that a side that is aligned is one access.
-///
-/// # Safety
-///
-/// As for [`copy_opaquely`], with `len` 1, 2, 4 or 8.
-#[inline]
-unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
-    let mut word = 0_u64;
-    let word = (&raw mut word).cast::<u8>();
-    for (to, from) in [(word, from), (to, word.cast_const())] {
-        // SAFETY: the caller's promise, and `word` holds 8 aligned bytes.
-        unsafe {
-            match (to.addr() | from.addr()) & (len - 1) {
-                0 => copy_word(to, from, len),
-                _ => copy_opaquely(to, from, len),
-            }
-        }
     }
 }

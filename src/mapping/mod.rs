@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod bytes;
+mod copy;
 mod ring;
 
 use std::ops::Deref;

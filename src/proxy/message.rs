@@ -49,18 +49,24 @@ impl fmt::Display for Address {
 /// The instance, the valid bit and the function lie where the vendor's do.
 #[bitfield(u64)]
 pub(super) struct Head {
+    #[inline]
     pub(super) instance: u8,
+    #[inline]
     pub(super) wants_reply: bool,
     /// The server is to take the next message from the same client.
+    #[inline]
     pub(super) keeps_lock: bool,
     /// In a reply: the request failed, and the link holds the error.
+    #[inline]
     pub(super) has_failed: bool,
     #[bits(4)]
     __: u8,
     /// The ring's valid bit.
     __: bool,
+    #[inline]
     pub(super) function: u16,
     /// The bytes in the body.
+    #[inline]
     pub(super) len: u32,
 }
 

@@ -60,6 +60,8 @@ pub struct Link<S = ()> {
 pub struct QpTable<R = DefaultRouting, S = ()> {
     /// For each route with no relay, by PE and queue pair, its place in `links` plus one, or 0.
     plain: Vec<u32>,
+    /// For each PE, the place of its usual route or `u32::MAX`, which takes one check to find.
+    usual: Vec<u32>,
     /// The places of the other routes that are in use, by entry. An array would grow as the square.
     relayed: HashMap<usize, usize>,
     links: Vec<Link<S>>,
@@ -79,6 +81,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         Error::check_setting("the number of slots times qp_num", entries as u64, 1, MAX_ENTRIES)?;
         Ok(Self {
             plain: vec![0; size * config.qp_num],
+            usual: vec![u32::MAX; size],
             relayed: HashMap::default(),
             links: Vec::new(),
             me,
@@ -158,10 +161,14 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// A route's link and its place, if it has been made.
     #[inline(always)]
     pub(crate) fn existing(&mut self, route: Route) -> Option<(usize, &mut Link<S>)> {
-        let entry = self.entry(route).ok()?;
-        let place = match self.plain_index(route) {
-            Some(index) => (*self.plain.get(index)? as usize).wrapping_sub(1),
-            None => self.relayed_place(entry)?,
+        let place = if let Route { pe, relay: None, qp: 0 } = route {
+            *self.usual.get(pe)? as usize
+        } else {
+            let entry = self.entry(route).ok()?;
+            match self.plain_index(route) {
+                Some(index) => (*self.plain.get(index)? as usize).wrapping_sub(1),
+                None => self.relayed_place(entry)?,
+            }
         };
         Some((place, self.links.get_mut(place)?))
     }
@@ -200,6 +207,9 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
         self.links.push(Link { pair, peer, heap, route, state: S::default() });
         let place = self.links.len() - 1;
+        if route == Route::to(pe) {
+            self.usual[pe] = place as u32;
+        }
         match self.plain_index(route) {
             Some(index) => self.plain[index] = place as u32 + 1,
             None => drop(self.relayed.insert(entry, place)),

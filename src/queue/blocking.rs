@@ -6,11 +6,10 @@
 
 use std::borrow::BorrowMut;
 
-use super::completion::succeeded;
 use super::group::Queue;
 use super::send::{Audience, SendQueue};
 use super::{Patience, QueueGroup, QueuePair, Wake, Word};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::{At, Peer};
 use crate::sqe::{Counter, Limits, MAX_BLOCKS, Op, Payload, Reduce, Request, Sge, Target};
@@ -220,24 +219,33 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Its SGEs must be fit for the device until this returns; and for as long as the queue lives,
     /// unless the device takes any memory.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) unsafe fn call(&mut self, mut request: Request<'_>) -> Result<()> {
-        let mut send = &mut self.queue_mut().send;
-        if send.free() < MAX_BLOCKS as u32 {
+    pub(super) unsafe fn call(&mut self, request: Request<'_>) -> Result<()> {
+        if self.free_blocks() < MAX_BLOCKS as u32 {
             self.make_room(MAX_BLOCKS as u32)?;
-            send = &mut self.queue_mut().send;
         }
+        // SAFETY: the caller's promise, and the call is finished before this returns.
+        if unsafe { self.start_call(request) }? { Ok(()) } else { self.finish_call() }
+    }
+
+    /// Posts one request, and returns whether it has already succeeded.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::call`], which after `Ok(false)` lasts until [`Self::finish_call`] returns.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) unsafe fn start_call(&mut self, mut request: Request<'_>) -> Result<bool> {
         request.flags.cqe = true;
         // SAFETY: the caller's promise.
-        unsafe { send.stage().write(request, Audience::Driver, 0, &mut None) }?;
+        unsafe { self.queue_mut().send.stage().write(request, Audience::Driver, 0, &mut None) }?;
         // A doorbell's hook may panic, and the WQE must not then run after the borrow has ended.
         let lent = Lent(self);
         lent.0.queue_mut().send.ring();
         std::mem::forget(lent);
-        if self.take_last(Audience::Driver, |_| true) { Ok(()) } else { self.finish_call() }
+        Ok(self.take_last(Audience::Driver, |_| true))
     }
 
     #[inline(never)]
-    fn finish_call(&mut self) -> Result<()> {
+    pub(crate) fn finish_call(&mut self) -> Result<()> {
         let send = &mut self.queue_mut().send;
         let end = send.pi();
         send.failure = None;
@@ -248,9 +256,8 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline(always)]
     pub(super) fn finish(&mut self, end: Counter) -> Result<()> {
         self.settle("a request to complete", |send| !end.is_after(send.ci))?;
-        self.queue()
-            .send
-            .failure
-            .map_or(Ok(()), |(opcode, status, incident)| succeeded(opcode, status, incident))
+        self.queue().send.failure.map_or(Ok(()), |(opcode, status, incident)| {
+            Err(Error::Failed { opcode, status, incident: incident.map(Box::new) })
+        })
     }
 }

@@ -18,7 +18,7 @@ pub struct Completion {
     /// How it ended.
     pub status: Status,
     /// If it failed: its peer, its place in the ring, and what it asked.
-    pub incident: Option<Incident>,
+    pub incident: Option<Box<Incident>>,
     /// The buffer that it held, if any.
     pub buffer: Option<Buffer>,
 }
@@ -27,7 +27,10 @@ impl Completion {
     /// The completion if the request succeeded, or else [`Error::Failed`].
     #[inline]
     pub fn ok(self) -> Result<Self> {
-        succeeded(self.opcode, self.status, self.incident).map(|()| self)
+        if self.status.is_success() {
+            return Ok(self);
+        }
+        Err(Error::Failed { opcode: self.opcode, status: self.status, incident: self.incident })
     }
 }
 
@@ -57,15 +60,9 @@ impl Message {
     /// The message if it arrived whole, or else [`Error::Failed`].
     #[inline]
     pub fn ok(self) -> Result<Self> {
-        succeeded(self.arrival.opcode(), self.status, None).map(|()| self)
-    }
-}
-
-#[inline(always)]
-pub(super) fn succeeded(opcode: Opcode, status: Status, incident: Option<Incident>) -> Result<()> {
-    if status.is_success() {
-        Ok(())
-    } else {
-        Err(Error::Failed { opcode, status, incident: incident.map(Box::new) })
+        if self.status.is_success() {
+            return Ok(self);
+        }
+        Err(Error::Failed { opcode: self.arrival.opcode(), status: self.status, incident: None })
     }
 }

@@ -122,27 +122,20 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         Ok(())
     }
 
-    /// Posts a raw request. With `hold` it leaves the doorbell to [`Self::ring_held`] or the next post.
+    /// Writes a raw request, and leaves the doorbell to [`Self::ring_or_hold`].
     ///
     /// # Safety
     ///
     /// As for [`Self::post_raw`].
     #[inline(always)]
-    pub(crate) unsafe fn post_or_hold(
-        &mut self,
-        id: u64,
-        request: Request<'_>,
-        hold: bool,
-    ) -> Result<()> {
-        let send = &mut self.queue_mut().send;
+    pub(crate) unsafe fn write(&mut self, id: u64, request: Request<'_>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { send.stage().write(request, Audience::Caller, id, &mut None) }?;
-        if hold {
-            send.is_held = true;
-        } else {
-            send.ring();
-        }
-        Ok(())
+        unsafe { self.queue_mut().send.stage().write(request, Audience::Caller, id, &mut None) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring_or_hold(&mut self, hold: bool) {
+        self.queue_mut().send.ring_or_hold(hold);
     }
 
     #[inline(always)]
@@ -237,7 +230,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     }
 
     /// The next message, if one has arrived.
-    #[inline]
+    #[inline(always)]
     pub fn poll_message(&mut self) -> Result<Option<Message>> {
         self.group.borrow_mut().poll_message()
     }
@@ -249,6 +242,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     }
 
     /// Waits for the next message: spinning at first, then asleep.
+    #[inline(always)]
     pub fn wait_message(&mut self, timeout: Duration) -> Result<Message> {
         self.group.borrow_mut().wait_message(timeout)
     }

@@ -5,8 +5,10 @@ use std::{hint, thread};
 
 use crate::error::{Error, Result};
 
-/// Looks before the clock is first read: a few microseconds, which covers a running peer's answer.
-const SPINS: u32 = 128;
+/// Looks with no spin hint between them, which would delay the sighting by tens of cycles.
+pub(super) const EAGER_LOOKS: u32 = 384;
+/// Further looks before the clock is read: a few microseconds, which covers a running peer's answer.
+const SPINS: u32 = 96;
 /// How long to give the core away without sleeping, which would cost tens of microseconds to undo.
 const YIELDING: Duration = Duration::from_micros(200);
 /// The longest sleep where nothing can wake the waiter.
@@ -48,7 +50,7 @@ impl Patience {
     /// `what` is for the error.
     #[inline(always)]
     pub(crate) fn new(what: &'static str, timeout: Duration) -> Self {
-        Self { what, timeout, spins: SPINS, since: None, is_long: false }
+        Self { what, timeout, spins: EAGER_LOOKS + SPINS, since: None, is_long: false }
     }
 
     /// For a waiter whose peer may need this very core.
@@ -64,7 +66,9 @@ impl Patience {
             return self.pause_longer();
         }
         self.spins -= 1;
-        hint::spin_loop();
+        if self.spins < SPINS {
+            hint::spin_loop();
+        }
         Ok(None)
     }
 

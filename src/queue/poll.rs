@@ -6,6 +6,9 @@
 use std::borrow::BorrowMut;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use tracing::Level;
+use tracing::level_filters::LevelFilter;
+
 use super::group::Queue;
 use super::send::{Audience, Note, SendQueue};
 use super::vigil::root_cause;
@@ -175,8 +178,45 @@ impl QueueGroup {
     }
 
     /// The next message, if one has arrived. It never blocks.
-    #[inline]
+    #[inline(always)]
     pub fn poll_message(&mut self) -> Result<Option<Message>> {
+        if self.messages.is_empty() && !self.receive_cq.look() {
+            return Ok(None);
+        }
+        match self.poll_plain_message() {
+            Some(message) => Ok(Some(message)),
+            None => self.poll_any_message(),
+        }
+    }
+
+    /// The next message, if it is in the ring and is a plain send that arrived whole.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn poll_plain_message(&mut self) -> Option<Message> {
+        const KIND: u64 = Head::new()
+            .with_receive(true)
+            .with_opcode(0b111)
+            .with_status(u8::MAX)
+            .with_substatus(u8::MAX)
+            .into_bits();
+        const PLAIN: u64 = Head::new().with_receive(true).into_bits();
+        let cqe = self.receive_cq.peek()?;
+        let head = { cqe.head }.into_bits();
+        if head & KIND != PLAIN
+            || !self.messages.is_empty()
+            || LevelFilter::current() >= Level::TRACE
+        {
+            return None;
+        }
+        // The same value, in a form that tells the compiler which bits are known.
+        let cqe = Cqe { head: (head & !KIND | PLAIN).into(), ..cqe };
+        let index = self.find(cqe.local_id())?;
+        let message = self.queues.get_mut(index)?.receive.as_mut()?.settle(&cqe)?;
+        self.receive_cq.advance(1);
+        Some(message)
+    }
+
+    #[inline(never)]
+    pub(super) fn poll_any_message(&mut self) -> Result<Option<Message>> {
         if let Some(message) = self.messages.pop_front() {
             return Ok(Some(message));
         }

@@ -206,6 +206,12 @@ impl SendQueue {
         }
     }
 
+    /// With `hold`, leaves the doorbell to [`Self::ring_if_held`] or the next post.
+    #[inline(always)]
+    pub(super) fn ring_or_hold(&mut self, hold: bool) {
+        if hold { self.is_held = true } else { self.ring() }
+    }
+
     #[inline(always)]
     pub(super) fn ring_if_held(&mut self) {
         if self.is_held {
@@ -284,7 +290,8 @@ impl SendQueue {
         if matches!(audience, Audience::Caller | Audience::Lender)
             || (audience == Audience::Unsignalled && newsworthy)
         {
-            out.push_back(Completion { incident, ..note.completion::<true>(self.id, status) });
+            let completion = note.completion::<true>(self.id, status);
+            out.push_back(Completion { incident: incident.map(Box::new), ..completion });
         } else if audience == Audience::Driver && newsworthy {
             self.failure.get_or_insert((opcode, status, incident));
         }

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 
 use super::group::Queue;
-use super::patience::Drowsy;
+use super::patience::{Drowsy, EAGER_LOOKS};
 use super::{Completion, Message, Patience, QueueGroup};
 use crate::error::{Doing, Result};
 
@@ -47,8 +47,19 @@ impl QueueGroup {
     }
 
     /// Waits for the next message: spinning at first, then asleep.
+    #[inline(always)]
     pub fn wait_message(&mut self, timeout: Duration) -> Result<Message> {
-        self.wait_for(Patience::new("a message", timeout), Wake::Message, Self::poll_message)
+        if self.messages.is_empty()
+            && (0..EAGER_LOOKS).any(|_| self.receive_cq.look())
+            && let Some(message) = self.poll_plain_message()
+        {
+            return Ok(message);
+        }
+        self.wait_message_longer(timeout)
+    }
+
+    fn wait_message_longer(&mut self, timeout: Duration) -> Result<Message> {
+        self.wait_for(Patience::new("a message", timeout), Wake::Message, Self::poll_any_message)
     }
 
     #[inline(always)]

@@ -110,7 +110,7 @@ pub(super) struct Attempt {
 impl RawAmo {
     /// The word's new value.
     #[inline(always)]
-    fn apply(self, old: u64) -> u64 {
+    pub(super) fn apply(self, old: u64) -> u64 {
         let new = match (self.op, self.is_float, self.width) {
             (Amo::Fetch | Amo::Increment, ..) => old,
             (Amo::Set(value), ..) => value,
@@ -128,7 +128,13 @@ impl RawAmo {
             (Amo::Or(value), ..) => old | value,
             (Amo::Xor(value), ..) => old ^ value,
         };
-        new & u64::MAX >> (64 - 8 * self.width)
+        self.narrow(new)
+    }
+
+    /// As many low bits as the word has.
+    #[inline(always)]
+    pub(super) fn narrow(self, bits: u64) -> u64 {
+        bits & u64::MAX >> (64 - 8 * self.width)
     }
 
     /// The next WQE for the word at `addr`, which is thought to hold `guess`. What the device

@@ -1,13 +1,13 @@
 //! Atomics by PE: blocking, in flight with a result, or with none.
 #![allow(unsafe_code)]
 
-use super::amo::{RawAmo, from_bits};
+use super::amo::{Attempt, RawAmo, from_bits};
 use super::lane::{Open, Remote};
 use super::local::{Direction, Near};
 use super::pending::{Retry, Ticket};
 use super::{Amo, AtomicValue, Context, Error, Local, Pending, Result, Sym};
-use crate::qp_table::{Route, Routing};
-use crate::sqe::{Op, Operator, Payload, Reduce, Request, Sge};
+use crate::qp_table::{Link, Route, Routing};
+use crate::sqe::{Element, Limits, Operator, Payload, Reduce, Request, Sge};
 
 impl Open<'_> {
     /// Posts the next WQE of an atomic, for which there is room. A loop needs a ticket.
@@ -56,14 +56,8 @@ impl Open<'_> {
         let limits = self.link.pair.limits();
         if let Some((value, element)) = amo.as_write(limits) {
             let bytes = value.to_le_bytes();
-            let write = Request::new(
-                Op::Write { addr: word.addr },
-                word.target,
-                Payload::Inline(&bytes[..amo.width]),
-            );
-            let reduce = element.map(|element| Reduce { element, operator: Operator::Add });
             // SAFETY: an inline request names no memory.
-            unsafe { self.post(None, Request { flags: self.flags, reduce, ..write }) }
+            unsafe { self.post(None, self.write(word, &bytes[..amo.width], element)) }
         } else if amo.attempt(word.addr, 0, limits).guess.is_none() {
             self.attempt(None, Retry { amo, word, guess: 0 })
         } else {
@@ -71,13 +65,20 @@ impl Open<'_> {
         }
     }
 
+    /// The request that stores `bytes` in a word, or adds them to it as an `element`.
+    #[inline(always)]
+    fn write<'a>(&self, word: Remote, bytes: &'a [u8], element: Option<Element>) -> Request<'a> {
+        let reduce = element.map(|element| Reduce { element, operator: Operator::Add });
+        let write = Request::write(word.target, word.addr, Payload::Inline(bytes));
+        Request { flags: self.flags, reduce, ..write }
+    }
+
     /// Runs an atomic, and returns the old value.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn fetch(&mut self, amo: RawAmo, word: Remote) -> Result<u64> {
-        let mut guess = 0;
         loop {
-            let pair = &mut self.link.pair;
-            let attempt = amo.attempt(word.addr, guess, pair.limits());
+            let Link { pair, state: lane, .. } = &mut *self.link;
+            let attempt = amo.attempt(word.addr, amo.narrow(lane.guess(word.addr)), pair.limits());
             let request =
                 Request::new(attempt.op, word.target, Payload::Sges(&[])).with_flags(self.flags);
             let outcome = if amo.width == 4 {
@@ -86,11 +87,65 @@ impl Open<'_> {
                 pair.fetch(request)
             };
             let old = self.after(outcome)?;
-            if attempt.guess.is_none_or(|guess| guess == old) {
+            if self.has_happened(attempt, amo, word, old) {
                 return Ok(old);
             }
-            guess = old;
         }
+    }
+
+    /// Whether an attempt that found `old` has done its operation. Notes what the next should guess.
+    #[inline(always)]
+    fn has_happened(&mut self, attempt: Attempt, amo: RawAmo, word: Remote, old: u64) -> bool {
+        let Some(guess) = attempt.guess else { return true };
+        self.link.state.last_swap = (word.addr, if guess == old { amo.apply(old) } else { old });
+        guess == old
+    }
+}
+
+/// The same by the [express](super::express) way. Each picks its WQE as if the device had them all:
+/// the queue refuses one that it lacks.
+impl Open<'_> {
+    /// An attempt that guessed wrong has changed nothing, so this gives up after one.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn fetch_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<u64> {
+        let guess = amo.narrow(self.link.state.guess(word.addr));
+        let (attempt, mut old) = (amo.attempt(word.addr, guess, &Limits::FORMAT), 0_u64);
+        let cell = [Sge::new((&raw mut old).expose_provenance() as u64, amo.width as u32)];
+        let request = Request::new(attempt.op, word.target, Payload::Sges(&cell));
+        // SAFETY: `old` outlives the call.
+        unsafe { self.call_quickly(request.with_flags(self.flags)) }?;
+        let old = amo.narrow(old);
+        self.has_happened(attempt, amo, word, old).then_some(old)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn update_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<()> {
+        let Some((value, element)) = amo.as_write(&Limits::FORMAT) else {
+            return self.attempt_quickly(None, amo, word);
+        };
+        let bytes = value.to_le_bytes();
+        // SAFETY: an inline request names no memory.
+        unsafe { self.post_quickly(None, self.write(word, &bytes[..amo.width], element)) }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn start_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<Ticket> {
+        let ticket = self.books.ledger.next_free().filter(|_| self.link.state.looping == 0)?;
+        self.attempt_quickly(Some(ticket), amo, word)?;
+        self.books.ledger.issue_next(self.place);
+        Some(ticket)
+    }
+
+    /// Only for an atomic that is one WQE.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn attempt_quickly(&mut self, ticket: Option<Ticket>, amo: RawAmo, word: Remote) -> Option<()> {
+        let Attempt { op, guess: None } = amo.attempt(word.addr, 0, &Limits::FORMAT) else {
+            return None;
+        };
+        let cell = [self.books.ledger.cell(ticket, amo.width)];
+        let request = Request::new(op, word.target, Payload::Sges(&cell)).with_flags(self.flags);
+        // SAFETY: the cells are registered, and outlive the queues.
+        unsafe { self.post_quickly(ticket, request) }
     }
 }
 
@@ -108,16 +163,16 @@ impl<R: Routing> Context<R> {
         on: impl Into<Route>,
     ) -> Result<T> {
         self.on(
-            on.into(),
-            (word.at(0)?.span(), RawAmo::from(amo)),
+            (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
+            #[inline(always)]
+            |lane, (word, amo)| lane.fetch_quickly(amo, lane.known_remote(word)?).map(from_bits),
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;
-                lane.fetch(amo, word)
+                lane.fetch(amo, word).map(from_bits)
             },
-            |context, (word, amo)| amo.run_locally(context.own(word)?),
+            |context, (word, amo)| amo.run_locally(context.own(word)?).map(from_bits),
         )
-        .map(from_bits)
     }
 
     /// Starts an atomic whose old value is not wanted. It is complete after `quiet`.
@@ -129,8 +184,9 @@ impl<R: Routing> Context<R> {
         on: impl Into<Route>,
     ) -> Result<()> {
         self.on(
-            on.into(),
-            (word.at(0)?.span(), RawAmo::from(amo)),
+            (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
+            #[inline(always)]
+            |lane, (word, amo)| lane.update_quickly(amo, lane.known_remote(word)?),
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;
@@ -148,22 +204,27 @@ impl<R: Routing> Context<R> {
         amo: Amo<T>,
         on: impl Into<Route>,
     ) -> Result<Pending<T>> {
-        let ticket = self.on(
-            on.into(),
-            (word.at(0)?.span(), RawAmo::from(amo)),
+        let ledger = self.books.ledger.id();
+        self.on(
+            (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
+            #[inline(always)]
+            |lane, (word, amo)| {
+                let ticket = lane.start_quickly(amo, lane.known_remote(word)?)?;
+                Some(Pending::new(ledger, ticket))
+            },
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;
-                lane.start(amo, word, true)
+                lane.start(amo, word, true).map(|ticket| Pending::new(ledger, ticket))
             },
             |context, (word, amo)| {
                 let ticket = context.books.ledger.issue(true)?;
                 let old = context.own(word).and_then(|word| amo.run_locally(word));
                 let done = old.and_then(|old| context.books.ledger.set_old_value(ticket, old));
-                done.inspect_err(|_| drop(context.books.ledger.close(ticket))).map(|()| ticket)
+                done.inspect_err(|_| drop(context.books.ledger.close(ticket)))?;
+                Ok(Pending::new(ledger, ticket))
             },
-        )?;
-        Ok(self.books.ledger.pending(ticket))
+        )
     }
 
     /// Starts an atomic, whose old value is in the first element of `into` after `quiet`. One that

@@ -209,30 +209,22 @@ impl<R: Routing> Context<R> {
         Ok(true)
     }
 
-    /// Runs `remote` on the queue of a route, which has room for a WQE and knows the flags that it
-    /// must have; or else, if the route leads to this rank, `local`. Both are given `operation`.
+    /// Runs `operation` by `express` if that can, which is compiled into the caller.
     ///
-    /// The usual case is compiled into the caller. All the others share one copy.
+    /// Otherwise it runs `remote` on the queue of the route, which has room for a WQE and knows the
+    /// flags that it must have; or else, if the route leads to this rank, `local`.
     #[inline(always)]
     pub(super) fn on<O: Copy, T>(
         &mut self,
-        route: Route,
-        operation: O,
+        (route, operation): (Route, O),
+        express: impl FnOnce(&mut Open<'_>, O) -> Option<T>,
         remote: impl FnOnce(&mut Open<'_>, O) -> Result<T>,
         local: impl FnOnce(&mut Self, O) -> Result<T>,
     ) -> Result<T> {
-        if let Some((place, link)) = self.table.existing(route)
-            && link.pair.free_blocks() >= ROOM
-            && (matches!(link.state.mode, Mode::Streaming)
-                || (matches!(link.state.mode, Mode::Idle) && self.books.fenced.is_empty()))
+        if let Some(mut lane) = self.express(route)
+            && let Some(value) = express(&mut lane, operation)
         {
-            let cqe = matches!(link.state.mode, Mode::Idle)
-                && self.books.activate(place, &mut link.state).cqe;
-            let flags = Flags { cqe, ..Flags::RELAXED };
-            return remote(
-                &mut Open { link, place, flags, books: &mut self.books, heap: &self.world.heap },
-                operation,
-            );
+            return Ok(value);
         }
         rare();
         self.on_any(&(route, operation), remote, local)
@@ -245,7 +237,9 @@ impl<R: Routing> Context<R> {
         remote: impl FnOnce(&mut Open<'_>, O) -> Result<T>,
         local: impl FnOnce(&mut Self, O) -> Result<T>,
     ) -> Result<T> {
-        if self.is_local(route)? {
+        if let Some(error) = self.books.express_error.take() {
+            Err(error)
+        } else if self.is_local(route)? {
             local(self, operation)
         } else {
             remote(&mut self.open(route)?, operation)
@@ -266,7 +260,7 @@ impl<R: Routing> Context<R> {
         let place = self.place(route)?;
         let link = &mut self.table.links()[place];
         if matches!(link.state.mode, Mode::Idle)
-            && let Some(&other) = self.books.fenced.get(&link.route.pe)
+            && let Some(other) = self.books.agenda.fenced(link.route.pe)
         {
             // Two queues have no order, so what was fenced on the other must end first.
             self.lane(other).complete()?;

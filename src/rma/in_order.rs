@@ -22,8 +22,12 @@ impl<R: Routing> Context<R> {
         let near = Near::Quiet(near.place, direction);
         let movement = Movement { reduce, signal, ..Movement::new(far, near)? };
         self.on(
-            Route::to(pe),
-            movement,
+            (Route::to(pe), movement),
+            #[inline(always)]
+            |lane, movement| {
+                lane.flags = strong(lane.flags);
+                lane.run_quickly(movement)
+            },
             #[inline(always)]
             |lane, movement| {
                 lane.flags = strong(lane.flags);

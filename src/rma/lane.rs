@@ -4,14 +4,13 @@
 //! its first failure, so that no signal or fenced write outlives the data before it.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
-
+use super::agenda::Agenda;
 use super::pending::{Ledger, Ticket};
 use super::sym::Span;
 use super::{Error, Failure, Heap, Result};
 use crate::Device;
 use crate::cq::Status;
-use crate::memory::RemoteSegment;
+use crate::memory::{At, RemoteSegment};
 use crate::qp_table::Link;
 use crate::queue::{Completion, State};
 use crate::sqe::{Flags, MAX_BLOCKS, Order, Request, Target};
@@ -43,40 +42,59 @@ pub(super) struct Lane {
     pub(super) looping: usize,
     /// The PE's added segments, by their number less one.
     imports: Vec<Option<RemoteSegment>>,
+    /// The address of the word that an atomic loop last changed, and what it left there.
+    pub(super) last_swap: (u64, u64),
+}
+
+impl Lane {
+    /// A completion's id is its ticket, and the number of the last fence before it.
+    #[inline(always)]
+    pub(super) fn id(&self, ticket: Option<Ticket>) -> u64 {
+        u64::from(self.fences) << 32 | u64::from(ticket.map_or(0, Ticket::get))
+    }
+
+    /// What the word at `addr` most likely holds, for the first try of an atomic loop.
+    #[inline(always)]
+    pub(super) fn guess(&self, addr: u64) -> u64 {
+        if self.last_swap.0 == addr { self.last_swap.1 } else { 0 }
+    }
+}
+
+impl Link<Lane> {
+    /// The PE's segment with this number, if it has been imported.
+    #[inline(always)]
+    pub(super) fn segment(&self, number: usize) -> Option<&RemoteSegment> {
+        match number.checked_sub(1) {
+            None => Some(&self.heap),
+            Some(added) => self.state.imports.get(added)?.as_ref(),
+        }
+    }
 }
 
 /// What a context keeps across its queues, which it knows by their places in its table.
 pub(super) struct Books {
-    /// The queues that are not idle.
-    pub(super) active: Vec<usize>,
-    /// For each PE, its one queue that may have work from before a fence.
-    pub(super) fenced: HashMap<usize, usize, foldhash::fast::FixedState>,
+    pub(super) agenda: Agenda,
     /// The queues with WQEs that wait for the end of a batch.
     pub(super) held: Vec<usize>,
     pub(super) is_holding: bool,
     /// A copy of the device's, kept near.
     pub(super) takes_any_memory: bool,
-    /// The failures that `quiet` has yet to report, in the order in which they were found.
-    pub(super) failures: Vec<Failure>,
     /// The sum of the lanes' `looping`.
     pub(super) looping: usize,
-    /// Whether the CPU has written to this rank's own memory since the last `quiet`.
-    pub(super) wrote_locally: bool,
+    /// How an operation failed on the [express](super::express) way, which returns no errors.
+    pub(super) express_error: Option<Error>,
     pub(super) ledger: Ledger,
 }
 
 impl Books {
     pub(super) fn new(device: &Device) -> Result<Self> {
-        let (active, fenced, held, failures) = Default::default();
         Ok(Self {
-            active,
-            fenced,
-            held,
+            agenda: Agenda::default(),
+            held: Vec::new(),
             is_holding: false,
             takes_any_memory: device.info().takes_any_memory,
-            failures,
             looping: 0,
-            wrote_locally: false,
+            express_error: None,
             ledger: Ledger::new(device)?,
         })
     }
@@ -85,7 +103,7 @@ impl Books {
     /// then needs no NOP.
     #[inline(always)]
     pub(super) fn activate(&mut self, place: usize, lane: &mut Lane) -> Flags {
-        self.active.push(place);
+        self.agenda.activate(place);
         lane.mode = Mode::Streaming;
         Flags::RELAXED
     }
@@ -110,6 +128,13 @@ pub(super) struct Remote {
     pub(super) addr: u64,
 }
 
+impl From<At<'_>> for Remote {
+    #[inline(always)]
+    fn from(at: At<'_>) -> Self {
+        Self { target: at.target(), addr: at.addr() }
+    }
+}
+
 /// A queue in use.
 pub(super) struct Open<'a> {
     pub(super) link: &'a mut Link<Lane>,
@@ -130,16 +155,13 @@ impl Open<'_> {
     /// Where a span is at the PE.
     #[inline(always)]
     pub(super) fn remote(&mut self, span: Span) -> Result<Remote> {
-        let segment = match span.segment.checked_sub(1) {
-            None => &self.link.heap,
-            Some(added) => match self.link.state.imports.get(added) {
-                Some(Some(segment)) => segment,
-                _ => import(self.link, self.heap, added)?,
-            },
+        let segment = match self.link.segment(span.segment) {
+            Some(segment) => segment,
+            None => import(self.link, self.heap, span.segment - 1)?,
         };
         let at = segment.at(span.offset);
         at.check(span.len as u64)?;
-        Ok(Remote { target: at.target(), addr: at.addr() })
+        Ok(at.into())
     }
 
     /// Posts a WQE, for which there is room. Its flags are the request's.
@@ -153,17 +175,21 @@ impl Open<'_> {
         ticket: Option<Ticket>,
         mut request: Request<'_>,
     ) -> Result<()> {
-        let Link { pair, state: lane, .. } = &mut *self.link;
         request.flags.cqe |= ticket.is_some();
-        let is_holding = self.books.is_holding;
-        // A completion's id is its ticket, and the number of the last fence before it.
-        let id = u64::from(lane.fences) << 32 | u64::from(ticket.map_or(0, Ticket::get));
         // SAFETY: the caller's promise.
-        unsafe { pair.post_or_hold(id, request, is_holding) }?;
-        if is_holding && !std::mem::replace(&mut lane.is_held, true) {
+        unsafe { self.link.pair.write(self.link.state.id(ticket), request) }?;
+        self.ring_or_hold();
+        Ok(())
+    }
+
+    /// Rings for what has been written, unless a batch is open.
+    #[inline(always)]
+    pub(super) fn ring_or_hold(&mut self) {
+        let is_holding = self.books.is_holding;
+        self.link.pair.ring_or_hold(is_holding);
+        if is_holding && !std::mem::replace(&mut self.link.state.is_held, true) {
             self.books.held.push(self.place);
         }
-        Ok(())
     }
 
     /// Makes room for another WQE of the same operation.
@@ -221,17 +247,18 @@ impl Open<'_> {
 
     fn settle_all(&mut self) -> Result<()> {
         while let Some(completion) = self.link.pair.poll_one()? {
-            self.settle(&completion);
+            self.settle(completion);
         }
         Ok(())
     }
 
     #[inline(always)]
-    pub(super) fn settle(&mut self, &Completion { id, opcode, status, incident, .. }: &Completion) {
+    pub(super) fn settle(&mut self, Completion { id, opcode, status, incident, .. }: Completion) {
         let lane = &mut self.link.state;
         if !status.is_success() {
+            let incident = incident.map(|incident| *incident);
             self.fail(Failure { route: self.link.route, opcode, status, incident });
-        } else if lane.mode == Mode::Behind((id >> 32) as u32) {
+        } else if matches!(lane.mode, Mode::Behind(fence) if fence == (id >> 32) as u32) {
             lane.mode = Mode::Streaming;
         }
         if let Some(ticket) = ticket(id) {
@@ -243,17 +270,18 @@ impl Open<'_> {
     /// flush, which may be noted before its cause.
     #[cold]
     pub(super) fn fail(&mut self, failure: Failure) {
+        let lists = self.books.agenda.lists();
         match std::mem::replace(&mut self.link.state.mode, Mode::Failed(failure)) {
             Mode::Failed(first)
                 if first.status == Status::Flushed && failure.status != first.status =>
             {
-                self.books.failures.retain(|&other| other != first);
+                lists.failures.retain(|&other| other != first);
             }
             first @ Mode::Failed(_) => return self.link.state.mode = first,
-            Mode::Idle => self.books.active.push(self.place),
+            Mode::Idle => lists.active.push(self.place),
             _ => {}
         }
-        self.books.failures.push(failure);
+        lists.failures.push(failure);
     }
 
     /// Waits until everything on the queue has ended, well or badly.
@@ -261,7 +289,7 @@ impl Open<'_> {
         // What is ready is cheaper to poll than to have set aside by the drain.
         self.link.pair.ring_held();
         while let Some(completion) = self.link.pair.poll_plain() {
-            self.settle(&completion);
+            self.settle(completion);
         }
         while !self.link.pair.is_idle() {
             self.link.pair.drain().map_err(|error| self.explain(error))?;

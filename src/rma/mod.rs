@@ -17,6 +17,7 @@
 //! Operations are unordered, as on hardware. [`Context::fence`] orders those to each PE, and
 //! [`Context::quiet`] completes them. A put has only let go of its source when it returns.
 
+mod agenda;
 mod allocator;
 mod amo;
 mod atlas;
@@ -24,6 +25,7 @@ mod atomic;
 mod barrier;
 mod context;
 mod error;
+mod express;
 mod heap;
 mod in_order;
 mod lane;

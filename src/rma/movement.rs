@@ -4,6 +4,7 @@
 use std::sync::atomic::{self, Ordering};
 
 use super::amo::RawAmo;
+use super::express::or_detour;
 use super::lane::{Open, Remote, strong};
 use super::local::Near;
 use super::pending::Ticket;
@@ -50,8 +51,9 @@ impl<R: Routing> Context<R> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run(&mut self, movement: Movement<'_>, route: Route) -> Result<()> {
         self.on(
-            route,
-            movement,
+            (route, movement),
+            #[inline(always)]
+            |lane, movement| lane.run_quickly(movement),
             #[inline(always)]
             |lane, movement| lane.run(movement),
             Self::run_locally,
@@ -64,7 +66,7 @@ impl<R: Routing> Context<R> {
         &mut self,
         Movement { far, near, reduce: how, signal, .. }: Movement<'_>,
     ) -> Result<()> {
-        self.books.wrote_locally = true;
+        self.books.agenda.lists().wrote_locally = true;
         let word = signal.map(|signal| self.own(signal.span()?)).transpose()?;
         let (to, from) = match (near.resolve(self.heap(), true)?.0, self.own(far)?) {
             (Borrowed::Destination(near), far) => (near, far.into()),
@@ -105,7 +107,49 @@ fn fuse(data: Remote, signal: Signal, word: Remote, reduces: bool, limits: &Limi
         .then_some(Op::WriteAtomicAdd { addr: data.addr, add: operand })
 }
 
+impl Remote {
+    /// The request that moves `memory` to or from here, as yet without it.
+    #[inline(always)]
+    pub(super) fn request(self, memory: Borrowed<'_>) -> Request<'static> {
+        let op = match memory {
+            Borrowed::Destination(_) => Op::Read { addr: self.addr },
+            _ => Op::Write { addr: self.addr },
+        };
+        Request::new(op, self.target, Payload::Sges(&[]))
+    }
+}
+
 impl Open<'_> {
+    /// [`Self::run`] by the [express](super::express) way.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn run_quickly(
+        &mut self,
+        Movement { far, near, reduce, signal, ticket }: Movement<'_>,
+    ) -> Option<()> {
+        let (data, limits) = (self.known_remote(far)?, self.link.pair.limits());
+        let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory).ok()?;
+        let mut request = Request { flags: self.flags, reduce, ..data.request(memory) };
+        if let Some(signal) = signal {
+            let word = self.known_remote(or_detour(signal.span())?)?;
+            request.op = fuse(data, signal, word, reduce.is_some(), limits)?;
+        }
+        if let Some(bytes) = memory.inline(&request, limits) {
+            let request = Request { payload: Payload::Inline(bytes), ..request };
+            // SAFETY: an inline request names no memory.
+            return unsafe { self.post_quickly(None, request) };
+        }
+        let sges = [Sge::of(memory.bytes().as_ptr()).ok()?];
+        let request = Request { payload: Payload::Sges(&sges), ..request };
+        if !can_stay {
+            // SAFETY: the memory is borrowed for the call.
+            return unsafe { self.call_quickly(request) };
+        }
+        // SAFETY: `Near::resolve` has found that the memory can stay with the device.
+        unsafe { self.post_quickly(ticket, request) }?;
+        self.flying(ticket);
+        Some(())
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run(
         &mut self,
@@ -113,16 +157,7 @@ impl Open<'_> {
     ) -> Result<()> {
         let data = self.remote(far)?;
         let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory)?;
-        let plain = if let Borrowed::Destination(_) = memory {
-            Op::Read { addr: data.addr }
-        } else {
-            Op::Write { addr: data.addr }
-        };
-        let request = Request {
-            flags: self.flags,
-            reduce,
-            ..Request::new(plain, data.target, Payload::Sges(&[]))
-        };
+        let request = Request { flags: self.flags, reduce, ..data.request(memory) };
         let Some(signal) = signal else { return self.send(request, memory, can_stay, ticket) };
 
         let word = self.remote(signal.span()?)?;
@@ -196,7 +231,7 @@ impl Open<'_> {
     }
 
     #[inline(always)]
-    fn flying(&mut self, ticket: Option<Ticket>) {
+    pub(super) fn flying(&mut self, ticket: Option<Ticket>) {
         if let Some(ticket) = ticket {
             self.books.ledger.entry(ticket).flying = Some(self.place);
         }

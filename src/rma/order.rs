@@ -2,7 +2,8 @@
 
 use std::sync::atomic::{self, Ordering};
 
-use super::lane::{Books, Mode, ticket};
+use super::agenda::{Glance, Lists};
+use super::lane::{Mode, ticket};
 use super::{Context, Error, Result};
 use crate::qp_table::{Kind, Routing};
 
@@ -15,13 +16,18 @@ impl<R: Routing> Context<R> {
     pub fn fence(&mut self) -> Result<()> {
         // For operations on this rank, which the CPU does.
         atomic::fence(Ordering::Release);
+        if self.is_quiet_at_a_glance() { Ok(()) } else { self.fence_each() }
+    }
+
+    fn fence_each(&mut self) -> Result<()> {
         let has_choice = R::KIND == Kind::Relay || self.table.config().qp_num > 1;
-        let mut index = self.books.active.len();
+        let mut index = self.books.agenda.lists().active.len();
         while let Some(earlier) = index.checked_sub(1) {
             index = earlier;
-            let place = self.books.active[index];
+            let place = self.books.agenda.lists().active[index];
             let pe = self.table.links()[place].route.pe;
-            let is_extra = has_choice && *self.books.fenced.entry(pe).or_insert(place) != place;
+            let is_extra =
+                has_choice && *self.books.agenda.lists().fenced.entry(pe).or_insert(place) != place;
             let mut lane = self.lane(place);
             if is_extra || lane.link.state.looping > 0 {
                 lane.complete()?;
@@ -31,7 +37,7 @@ impl<R: Routing> Context<R> {
             state.fences = state.fences.wrapping_add(1);
             state.mode = if is_extra { Mode::Idle } else { Mode::Fenced(state.fences) };
             if is_extra {
-                self.books.active.swap_remove(index);
+                self.books.agenda.lists().active.swap_remove(index);
             }
         }
         Ok(())
@@ -56,33 +62,33 @@ impl<R: Routing> Context<R> {
 
     #[inline(always)]
     fn quiet_where(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
-        let Books { active, fenced, wrote_locally, failures, .. } = &mut self.books;
-        if let [place] = active[..]
-            && let Some(link) = self.table.links().get_mut(place)
-            && matches!(link.state.mode, Mode::Streaming)
-            && wanted(link.route.pe)
-            && fenced.is_empty()
+        if self.is_quiet_at_a_glance() { Ok(()) } else { self.quiet_slowly(wanted) }
+    }
+
+    /// Whether everything is complete, if that is cheap to find out.
+    #[inline(always)]
+    fn is_quiet_at_a_glance(&mut self) -> bool {
+        let glance = self.books.agenda.glance();
+        if let Glance::One(place) = glance
+            && let Some(link) = self.table.links().get_mut(place as usize)
             && link.pair.is_done_at_a_glance(|id| ticket(id).is_none())
         {
             link.state.mode = Mode::Idle;
-            active.clear();
+            self.books.agenda.strike_one();
+            return true;
         }
-        if active.is_empty() && !*wrote_locally && failures.is_empty() {
-            Ok(())
-        } else {
-            self.quiet_slowly(wanted)
-        }
+        matches!(glance, Glance::Quiet)
     }
 
     #[inline(never)]
     fn quiet_slowly(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
-        if self.books.active.len() > 1 {
+        if self.books.agenda.lists().active.len() > 1 {
             self.close_tails(&wanted);
         }
-        let mut index = self.books.active.len();
+        let mut index = self.books.agenda.lists().active.len();
         while let Some(earlier) = index.checked_sub(1) {
             index = earlier;
-            let place = self.books.active[index];
+            let place = self.books.agenda.lists().active[index];
             let mut lane = self.lane(place);
             if wanted(lane.link.route.pe) {
                 lane.complete()?;
@@ -91,21 +97,25 @@ impl<R: Routing> Context<R> {
                 }
                 lane.link.state.mode = Mode::Idle;
                 let pe = lane.link.route.pe;
-                if !self.books.fenced.is_empty() {
-                    self.books.fenced.remove(&pe);
+                let Lists { active, fenced, .. } = self.books.agenda.lists();
+                if !fenced.is_empty() {
+                    fenced.remove(&pe);
                 }
-                self.books.active.swap_remove(index);
+                active.swap_remove(index);
             }
         }
-        if std::mem::take(&mut self.books.wrote_locally) {
+        if std::mem::take(&mut self.books.agenda.lists().wrote_locally) {
             atomic::fence(Ordering::SeqCst);
         }
-        if self.books.failures.is_empty() { Ok(()) } else { self.report(&wanted) }
+        let has_failed = self.books.agenda.first_failure().is_some();
+        let outcome = if has_failed { self.report(&wanted) } else { Ok(()) };
+        self.books.agenda.tidy();
+        outcome
     }
 
     /// Asks every queue for its last CQE before waiting for any, so that the waits overlap.
     fn close_tails(&mut self, wanted: &dyn Fn(usize) -> bool) {
-        for &place in &self.books.active {
+        for &place in &self.books.agenda.lists().active {
             let link = &mut self.table.links()[place];
             if wanted(link.route.pe) {
                 link.pair.close_tail();
@@ -115,8 +125,9 @@ impl<R: Routing> Context<R> {
 
     #[cold]
     fn report(&mut self, wanted: &dyn Fn(usize) -> bool) -> Result<()> {
-        let first = self.books.failures.iter().copied().find(|failure| wanted(failure.route.pe));
-        self.books.failures.retain(|failure| !wanted(failure.route.pe));
+        let failures = &mut self.books.agenda.lists().failures;
+        let first = failures.iter().copied().find(|failure| wanted(failure.route.pe));
+        failures.retain(|failure| !wanted(failure.route.pe));
         first.map_or(Ok(()), |failure| Err(Error::Failed(failure)))
     }
 }

@@ -30,6 +30,13 @@ pub struct Pending<T> {
     result: PhantomData<fn() -> T>,
 }
 
+impl<T> Pending<T> {
+    #[inline(always)]
+    pub(super) fn new(ledger: u64, ticket: Ticket) -> Self {
+        Self { ticket, ledger, result: PhantomData }
+    }
+}
+
 /// An atomic that is not done until its old value is the one that was guessed.
 #[derive(Clone, Copy)]
 pub(super) struct Retry {
@@ -80,6 +87,21 @@ impl Ledger {
         };
         self.entry(ticket).is_wanted = is_wanted;
         Ok(ticket)
+    }
+
+    /// The ticket that [`Self::issue_next`] would issue.
+    #[inline(always)]
+    pub(super) fn next_free(&self) -> Option<Ticket> {
+        self.free.last().copied()
+    }
+
+    /// Issues it to a wanted operation that is in flight on the queue at `place`.
+    #[inline(always)]
+    pub(super) fn issue_next(&mut self, place: usize) {
+        if let Some(ticket) = self.free.pop() {
+            let entry = self.entry(ticket);
+            (entry.is_wanted, entry.flying) = (true, Some(place));
+        }
     }
 
     #[cold]
@@ -135,8 +157,9 @@ impl Ledger {
         Ok(cells.write(offset, &bits.to_le_bytes())?)
     }
 
-    pub(super) fn pending<T>(&self, ticket: Ticket) -> Pending<T> {
-        Pending { ticket, ledger: self.id, result: PhantomData }
+    #[inline(always)]
+    pub(super) fn id(&self) -> u64 {
+        self.id
     }
 
     #[inline]
@@ -225,7 +248,7 @@ impl<R: Routing> Context<R> {
             let mut lane = self.lane(place);
             lane.link.pair.ring_held();
             let completion = lane.link.pair.wait(timeout).map_err(|error| lane.explain(error))?;
-            lane.settle(&completion);
+            lane.settle(completion);
         }
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 use zerocopy::IntoBytes;
 
+use super::lane::Remote;
 use super::local::Near;
 use super::movement::Movement;
 use super::{Context, Error, Plain, Result, Sym};
 use crate::mapping::{Borrowed, SharedBytes};
 use crate::qp_table::{Route, Routing};
-use crate::sqe::{Op, Payload, Request};
 
 /// The shape of a strided transfer, in elements: `count` blocks of `block`, whose starts are
 /// `remote` apart in the symmetric array and `local` apart in the slice.
@@ -177,13 +177,8 @@ impl<R: Routing> Context<R> {
         let mut lane = self.open(route)?;
         let (far, flags) = (lane.remote(array.span())?, lane.flags);
         let outcome = lane.link.pair.transfer_all(blocks.map(|(offset, near)| {
-            let addr = far.addr + offset as u64;
-            let op = if let Borrowed::Destination(_) = near {
-                Op::Read { addr }
-            } else {
-                Op::Write { addr }
-            };
-            (Request::new(op, far.target, Payload::Sges(&[])).with_flags(flags), near)
+            let block = Remote { addr: far.addr + offset as u64, ..far };
+            (block.request(near).with_flags(flags), near)
         }));
         lane.after(outcome)
     }

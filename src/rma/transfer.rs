@@ -206,7 +206,7 @@ impl<R: Routing> Context<R> {
         };
         self.books.ledger.entry(ticket).buffer = Some(buffer);
         let Err(error) = self.run(Movement { ticket: Some(ticket), ..movement }, route) else {
-            return Ok(self.books.ledger.pending(ticket));
+            return Ok(Pending::new(self.books.ledger.id(), ticket));
         };
         // A buffer of which pieces were posted stays in the ledger for as long as the queues live.
         let is_free = self.books.ledger.entry(ticket).flying.is_none();

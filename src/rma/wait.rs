@@ -150,8 +150,9 @@ impl<R: Routing> Context<R> {
 
     #[cold]
     fn reap_all(&mut self) -> Result<()> {
-        for index in 0..self.books.active.len() {
-            self.lane(self.books.active[index]).reap()?;
+        for index in 0..self.books.agenda.lists().active.len() {
+            let place = self.books.agenda.lists().active[index];
+            self.lane(place).reap()?;
         }
         self.ring_all();
         Ok(())
@@ -206,7 +207,7 @@ impl<R: Routing> Context<R> {
                 self.lane(place).reap()?;
             }
         }
-        if let Some(&failure) = self.books.failures.first() {
+        if let Some(failure) = self.books.agenda.first_failure() {
             return Err(Error::Failed(failure));
         }
         let has_siblings = std::sync::Arc::strong_count(&self.world) > 1;

@@ -2,6 +2,8 @@
 //!
 //! [`Header`], [`Sge`] and [`Notify`] are `aclshmemi_sqe_ctx_t`, `aclshmemi_sge_ctx_t` and
 //! `aclshmemi_notify_ctx_t` of the vendor's shmem library. The others follow its URMA provider.
+//!
+//! A field's `#[inline]` goes to its accessors, which a caller's crate would otherwise have to call.
 
 use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -25,41 +27,56 @@ pub struct Block(pub [u64; 8]);
 #[derive(PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Control {
     /// In a direct WQE, the low 16 bits of the new producer index; otherwise 0.
+    #[inline]
     pub bb_idx: u16,
     /// An [`Order`](super::Order); 3 is reserved.
     #[bits(2)]
+    #[inline]
     pub order: u8,
     /// The receiver reports this WQE's completion in order.
+    #[inline]
     pub comp_order: bool,
     /// Waits for earlier reads and atomics.
+    #[inline]
     pub fence: bool,
     /// Wakes a receiver that is armed for solicited messages.
+    #[inline]
     pub solicited: bool,
     /// Asks for a CQE on success.
+    #[inline]
     pub cqe: bool,
     /// The payload is in the WQE.
+    #[inline]
     pub inline: bool,
     /// The reduce fields are valid.
+    #[inline]
     pub udf: bool,
     #[bits(3)]
     __: u8,
     /// Always 0.
+    #[inline]
     pub nf: bool,
     /// The target has a token.
+    #[inline]
     pub token_en: bool,
     /// A [`JettyType`](super::JettyType); 3 is reserved.
     #[bits(2)]
+    #[inline]
     pub jetty_type: u8,
     /// 1 on the ring's first lap, then alternating.
+    #[inline]
     pub owner: bool,
     /// Picks a member of a jetty group.
+    #[inline]
     pub hint: u8,
     /// An [`Opcode`](super::Opcode).
+    #[inline]
     pub opcode: u8,
     #[bits(6)]
     __: u8,
     /// The number of inline bytes.
     #[bits(10)]
+    #[inline]
     pub inline_len: u16,
 }
 
@@ -69,14 +86,18 @@ pub struct Control {
 pub struct Route {
     /// The transport path.
     #[bits(24)]
+    #[inline]
     pub tpn: Tpn,
     /// The number of SGEs. In `write_atomic_add`, bits 0 to 7 of the SGE's length.
+    #[inline]
     pub sge_num: u8,
     /// The remote queue of a send, or the remote segment of any other operation.
     #[bits(20)]
+    #[inline]
     pub id: Id,
     /// In `write_atomic_add`, bits 8 to 17 of the SGE's length; otherwise 0.
     #[bits(10)]
+    #[inline]
     pub len_high: u16,
     #[bits(2)]
     __: u8,
@@ -87,14 +108,18 @@ pub struct Route {
 #[derive(PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Access {
     /// The token that goes with [`Route::id`].
+    #[inline]
     pub token: u32,
     /// 0, which selects reduce when [`Control::udf`] is set.
+    #[inline]
     pub udf_type: u8,
     /// An [`Element`](super::Element).
     #[bits(4)]
+    #[inline]
     pub reduce_type: u8,
     /// An [`Operator`](super::Operator).
     #[bits(4)]
+    #[inline]
     pub reduce_op: u8,
     __: u16,
 }
@@ -105,10 +130,12 @@ pub struct Access {
 pub struct KeyWord {
     /// A segment or a queue.
     #[bits(20)]
+    #[inline]
     pub id: Id,
     #[bits(12)]
     __: u16,
     /// Its token.
+    #[inline]
     pub token: u32,
 }
 
@@ -201,11 +228,13 @@ pub struct Notify {
 pub struct ShortKeyWord {
     /// The segment.
     #[bits(20)]
+    #[inline]
     pub id: Id,
     #[bits(12)]
     __: u16,
     /// Its token.
     #[bits(24)]
+    #[inline]
     pub token: u32,
     __: u8,
 }

@@ -96,12 +96,17 @@ pub(super) struct Extent {
 }
 
 impl Extent {
+    #[inline(always)]
+    pub(super) fn allows(&self, action: Action) -> bool {
+        self.rights >= action.rights()
+    }
+
     /// The offset of the `len` bytes at `addr`, if `action` may touch them.
     #[inline(always)]
     pub(super) fn admit(&self, addr: u64, len: u64, action: Action) -> Result<usize, Status> {
         let offset = addr.wrapping_sub(self.addr);
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
-        if inside && self.rights >= action.rights() {
+        if inside && self.allows(action) {
             Ok(offset as usize)
         } else {
             Err(Status::RemoteAccessAbort)

@@ -12,6 +12,11 @@ use crate::error::Result;
 use crate::mapping::{Mapped, Mapping, Ring};
 use crate::sqe::{Counter, Depth, Id};
 
+/// The words of a CQE that a send queue uses: as far as the byte count.
+pub(super) const SEND_WORDS: usize = 3;
+/// All the words of a CQE.
+pub(super) const ALL_WORDS: usize = 8;
+
 /// A successful send CQE of a queue, to be filled in.
 #[inline(always)]
 pub(super) fn blank_cqe(queue: Id) -> Cqe {
@@ -24,8 +29,10 @@ pub(super) struct CqWriter {
     ring: Ring<[u64; 8]>,
     record: Mapped<AtomicU32>,
     pi: Counter,
-    /// Entries before this are known to be free.
+    /// Entries before this are known to be free, and to be of one lap.
     limit: Counter,
+    /// The owner bit of that lap.
+    lap: Head,
 }
 
 impl CqWriter {
@@ -41,7 +48,7 @@ impl CqWriter {
             ring.slot(at).write(0, Head::new().with_owner(true));
         }
         record.store(first.0 & CQ_INDEX_MASK, Relaxed);
-        Ok(Self { ring, record, pi: first, limit: first })
+        Ok(Self { ring, record, pi: first, limit: first, lap: Head::new() })
     }
 
     #[inline(always)]
@@ -52,23 +59,29 @@ impl CqWriter {
     /// Hardware would overwrite a full ring. This device waits instead.
     #[inline(always)]
     pub(super) fn has_room(&mut self) -> bool {
-        self.pi != self.limit || self.find_room()
+        self.has_known_room() || self.find_room()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_known_room(&self) -> bool {
+        self.pi != self.limit
     }
 
     #[cold]
     fn find_room(&mut self) -> bool {
-        let unconsumed = (self.pi - self.record.load(Acquire)).0 & CQ_INDEX_MASK;
-        self.limit = self.pi + self.ring.depth().get().saturating_sub(unconsumed);
-        self.pi != self.limit
+        let (pi, depth) = (self.pi, self.ring.depth());
+        let unconsumed = (pi - self.record.load(Acquire)).0 & CQ_INDEX_MASK;
+        self.limit = pi + depth.get().saturating_sub(unconsumed).min(depth.rest_of_lap(pi));
+        self.lap = Head::new().with_owner(depth.owner(pi));
+        self.has_known_room()
     }
 
-    /// Writes an entry, for which there is room, with this lap's owner bit.
+    /// Writes an entry, for which there is room, with this lap's owner bit in place of its clear one.
+    /// Only its first `WORDS` are written: a ring that never uses the rest keeps them zero.
     #[inline(always)]
-    pub(super) fn push(&mut self, cqe: Cqe) {
-        let (pi, head) = (self.pi, cqe.head);
-        self.ring
-            .slot(pi)
-            .publish(Cqe { head: head.with_owner(self.ring.depth().owner(pi)), ..cqe });
+    pub(super) fn push<const WORDS: usize>(&mut self, cqe: Cqe) {
+        let (pi, head) = (self.pi, { cqe.head }.into_bits() | self.lap.into_bits());
+        self.ring.slot(pi).publish::<WORDS>(Cqe { head: head.into(), ..cqe });
         self.pi = pi + 1;
     }
 }

@@ -58,9 +58,9 @@ struct Step<'a> {
 
 impl Step<'_> {
     #[inline(always)]
-    fn count(&self, window: &Window, weight: u64) {
+    fn count<const QUICK: bool>(&self, window: &Window, weight: u64) {
         if self.is_data {
-            window.tally.count(weight, self.len);
+            window.tally.count(if QUICK { 1 } else { weight }, self.len);
         }
     }
 
@@ -156,6 +156,7 @@ impl Executor {
     /// Runs a request that has passed its checks and moves `len` bytes.
     ///
     /// With `QUICK` it makes no rare call: wherever it would need one, it halts before any effect.
+    /// That is only for a device which takes any local memory and runs requests whole.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<const QUICK: bool>(
         &mut self,
@@ -163,10 +164,8 @@ impl Executor {
         len: u64,
     ) -> Result<(), Halt> {
         let Request { op, ref target, payload, reduce, .. } = *request;
-        match payload {
-            Payload::Sges(_) if QUICK && self.registered_only => return Err(Halt::Stalled),
-            Payload::Sges(sges) if !QUICK => self.check_local(sges)?,
-            _ => {}
+        if let (Payload::Sges(sges), false) = (payload, QUICK) {
+            self.check_local(sges)?;
         }
         if reduce.is_some_and(|how| how.operator == Operator::Equal) {
             return Err(Status::UnsupportedOpcode.into());
@@ -212,9 +211,11 @@ impl Executor {
                 imm,
                 request.flags.solicited,
             ),
-            Op::Send => self.send(request, Arrival::Send, len),
-            Op::SendImm { imm } => self.send(request, Arrival::SendImm(imm), len),
-            Op::SendInv { invalidate } => self.send(request, Arrival::SendInv(invalidate), len),
+            Op::Send => self.send::<QUICK>(request, Arrival::Send, len),
+            Op::SendImm { imm } => self.send::<QUICK>(request, Arrival::SendImm(imm), len),
+            Op::SendInv { invalidate } => {
+                self.send::<QUICK>(request, Arrival::SendInv(invalidate), len)
+            }
             Op::Nop => Ok(()),
             Op::Swap { .. } | Op::Store { .. } | Op::Load { .. } => {
                 Err(Status::UnsupportedOpcode.into())
@@ -260,7 +261,7 @@ impl Executor {
         };
         match window.reach(step.addr, step.len, step.action)? {
             Some(remote) => {
-                step.count(window, self.weight);
+                step.count::<QUICK>(window, self.weight);
                 step.apply(remote, &mut self.unflushed)?;
                 if step.action.is_outbound() { Ok(()) } else { Ok(window.confirm_read()?) }
             }
@@ -268,7 +269,7 @@ impl Executor {
             None => {
                 let window = window.clone();
                 self.ask_owner(window.device, step)?;
-                step.count(&window, self.weight);
+                step.count::<QUICK>(&window, self.weight);
                 Ok(())
             }
         }
@@ -332,7 +333,7 @@ impl Executor {
             };
             let ((window, remote), (_, word)) =
                 reach(&data).zip(reach(&signal)).ok_or(Halt::Stalled)?;
-            data.count(window, self.weight);
+            data.count::<QUICK>(window, self.weight);
             data.apply(remote, &mut self.unflushed)?;
             return Ok(signal.apply(word, &mut self.unflushed)?);
         }
@@ -362,7 +363,7 @@ impl Executor {
     ) -> Result<(), Halt> {
         if !self.moved {
             self.admit(data.way, data.addr, data.len, data.action)?;
-            self.messages.await_receive(receiver, &mut self.origin)?;
+            self.messages.await_receive::<false>(receiver, &mut self.origin)?;
             self.step_any(data)?;
             self.moved = true;
         }
@@ -372,19 +373,28 @@ impl Executor {
             body: Payload::Sges(&[]),
             solicited,
         };
-        self.messages.send(receiver, &letter, &mut self.origin)?;
+        self.messages.send_any(receiver, &letter, &mut self.origin)?;
         self.moved = false;
         Ok(())
     }
 
     #[inline(always)]
-    fn send(&mut self, request: &Request<'_>, arrival: Arrival, len: u64) -> Result<(), Halt> {
+    fn send<const QUICK: bool>(
+        &mut self,
+        request: &Request<'_>,
+        arrival: Arrival,
+        len: u64,
+    ) -> Result<(), Halt> {
         let letter = Letter {
             arrival,
             len: len as u32,
             body: request.payload,
             solicited: request.flags.solicited,
         };
-        self.messages.send(Way::to(&request.target), &letter, &mut self.origin)
+        let to = Way::to(&request.target);
+        match QUICK {
+            true => self.messages.send::<true>(to, &letter, &mut self.origin),
+            false => self.messages.send_any(to, &letter, &mut self.origin),
+        }
     }
 }

@@ -7,7 +7,8 @@ use super::action::{Extent, opens};
 use super::adopt::Adoption;
 use super::group::Shared;
 use super::node::Node;
-use super::shm::{DownPorts, Header, Shm, ShmFile};
+use super::roster::Roster;
+use super::shm::{DownPorts, Shm, ShmFile};
 use crate::cq::Status;
 use crate::error::{Doing, Error, Result};
 use crate::provider::{Grant, Mapping, Registration, Rights};
@@ -62,7 +63,7 @@ pub(super) struct Door {
     pub(super) token: Option<Token>,
     pub(super) group: std::sync::Weak<Shared>,
     /// Of its inbox, if it receives.
-    pub(super) header: Option<Header>,
+    pub(super) roster: Option<Arc<Roster>>,
 }
 
 #[derive(Default)]
@@ -90,14 +91,15 @@ impl Exports {
             .entries
             .values()
             .filter_map(|export| Some(&export.file.as_ref()?.1.header));
-        let inboxes = self.queues.entries.values().filter_map(|door| door.header.as_ref());
+        let inboxes =
+            self.queues.entries.values().filter_map(|door| Some(door.roster.as_ref()?.header()));
         segments.chain(inboxes).for_each(|header| header.announce(&self.down));
         Ok(())
     }
 
-    pub(super) fn add_inbox(&mut self, queue: Id, header: Header) {
-        header.announce(&self.down);
-        self.queues.entries.entry(queue).and_modify(|door| door.header = Some(header));
+    pub(super) fn add_inbox(&mut self, queue: Id, roster: Arc<Roster>) {
+        roster.header().announce(&self.down);
+        self.queues.entries.entry(queue).and_modify(|door| door.roster = Some(roster));
     }
 
     /// The live segment that `key` opens, and its file.
@@ -112,10 +114,12 @@ impl Exports {
         }
     }
 
-    /// The group of the queue that `key` opens.
-    pub(super) fn queue(&self, key: Key) -> Result<Arc<Shared>, Status> {
+    /// The group of the queue that `key` opens, and the roster of its inbox.
+    pub(super) fn inbox(&self, key: Key) -> Result<(Arc<Shared>, Arc<Roster>), Status> {
         let door = self.queues.entries.get(&key.id).filter(|door| opens(door.token, key.token));
-        door.and_then(|door| door.group.upgrade()).ok_or(Status::RemoteAccessAbort)
+        let found = door.and_then(|door| Some((door.group.upgrade()?, door.roster.clone())));
+        let (group, roster) = found.ok_or(Status::RemoteAccessAbort)?;
+        Ok((group, roster.ok_or(Status::RemoteUnsupportedRequest)?))
     }
 
     pub(super) fn invalidate(&mut self, key: Key) -> bool {

@@ -12,14 +12,14 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
 use nix::sys::eventfd::EventFd;
-use parking_lot::Mutex;
 
 use super::Schedule;
 use super::baton::{Baton, Held};
 use super::completions::CqWriter;
 use super::node::{Node, event_fd, raise};
-use super::receive::Receivers;
+use super::receivers::Receivers;
 use super::send::{SendUnit, Turn};
+use super::shm::Header;
 use crate::doorbell::{ARM_DOORBELL_OFFSET, Arm, ArmDoorbell, CQ_INDEX_MASK, Hook, Record};
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping};
@@ -30,13 +30,34 @@ use crate::sqe::{BLOCK_BYTES, Counter, Depth, Eid, Id};
 /// A send CQ and its queues.
 pub(super) struct Senders {
     pub(super) cq: CqWriter,
-    pub(super) units: Vec<Option<Box<SendUnit>>>,
+    /// Most groups have one queue, which is reached with no pointer to follow.
+    first: Option<SendUnit>,
+    others: Vec<Option<SendUnit>>,
 }
 
 impl Senders {
+    /// Returns the queue's index.
+    pub(super) fn add(&mut self, unit: SendUnit) -> usize {
+        let index = (0..=self.others.len()).find(|&index| self.place(index).0.is_none());
+        let index = index.unwrap_or_else(|| {
+            self.others.push(None);
+            self.others.len()
+        });
+        *self.place(index).0 = Some(unit);
+        index
+    }
+
+    /// The place at an index that [`Self::add`] returned, and the CQ.
+    #[inline(always)]
+    pub(super) fn place(&mut self, index: usize) -> (&mut Option<SendUnit>, &mut CqWriter) {
+        let place = index.checked_sub(1).map_or(&mut self.first, |other| &mut self.others[other]);
+        (place, &mut self.cq)
+    }
+
     /// Runs every queue. Returns whether any moved, and how the worst one fared.
     fn run_all(&mut self) -> (bool, Turn) {
-        self.units.iter_mut().flatten().fold((false, Turn::Drained), |(moved, worst), unit| {
+        let units = self.first.iter_mut().chain(self.others.iter_mut().flatten());
+        units.fold((false, Turn::Drained), |(moved, worst), unit| {
             let before = unit.ci();
             let turn = unit.run(&mut self.cq);
             (moved || unit.ci() != before, worst.max(turn))
@@ -47,7 +68,7 @@ impl Senders {
 pub(super) struct Shared {
     pub(super) node: Arc<Node>,
     senders: CachePadded<Baton<Senders>>,
-    pub(super) receivers: CachePadded<Mutex<Receivers>>,
+    receivers: CachePadded<Baton<Receivers>>,
     pub(super) events: Option<EventFd>,
     /// Whether the device's thread will look at the doorbells again before it sleeps.
     pub(super) watched: AtomicBool,
@@ -56,17 +77,33 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    /// What a doorbell does inline: runs the queue at `index`.
+    /// What a doorbell does inline: runs the queue at `index`, which has been rung with `pi`.
     ///
     /// # Safety
     ///
     /// The caller must be the group's owner: one of its hooks or control calls.
     #[inline(always)]
-    pub(super) unsafe fn run_inline(self: &Arc<Self>, index: usize) {
+    pub(super) unsafe fn run_inline(self: &Arc<Self>, index: usize, pi: Counter) {
         // SAFETY: the caller's promise.
-        if let Some(Senders { cq, units }) = unsafe { self.senders.at_home() }
-            && let Some(Some(unit)) = units.get_mut(index)
+        let senders = unsafe { self.senders.at_home() };
+        if let Some((Some(unit), cq)) = senders.map(|senders| senders.place(index))
+            && !self.send_armed.load(Relaxed)
+            && unit.take_lone(pi, cq)
         {
+            return;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.run_several(index) };
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run_inline`].
+    #[inline(never)]
+    unsafe fn run_several(self: &Arc<Self>, index: usize) {
+        // SAFETY: the caller's promise.
+        let senders = unsafe { self.senders.at_home() };
+        if let Some((Some(unit), cq)) = senders.map(|senders| senders.place(index)) {
             let before = cq.pi();
             let turn = unit.run_inline(cq);
             if self.send_armed.load(Relaxed) && cq.pi() != before {
@@ -78,6 +115,19 @@ impl Shared {
         }
         // SAFETY: the caller's promise.
         unsafe { self.retry() };
+    }
+
+    /// Runs `f` on the receive side, which is never lent.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run_inline`].
+    #[inline(always)]
+    pub(super) unsafe fn receive(&self, f: impl FnOnce(&mut Receivers)) {
+        // SAFETY: the caller's promise.
+        if let Some(receivers) = unsafe { self.receivers.at_home() } {
+            f(receivers);
+        }
     }
 
     /// Inline, gives stalled queues a turn on the owner's thread. The group is lent while any stalls.
@@ -153,8 +203,9 @@ impl Shared {
         }
     }
 
-    pub(super) fn raise_for_messages(&self) {
-        if self.receivers.lock().is_armed() {
+    /// Raises the event if the owner of `inbox` waits for one.
+    pub(super) fn raise_for_messages(&self, inbox: &Header) {
+        if inbox.armed.load(SeqCst) != 0 {
             self.events.iter().for_each(raise);
         }
     }
@@ -207,8 +258,9 @@ pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<Grou
     let inline = node.config.schedule == Schedule::Inline;
     let shared = Arc::new(Shared {
         node: node.clone(),
-        senders: Baton::new(Senders { cq: send_cq, units: Vec::new() }, !inline).into(),
-        receivers: Mutex::new(Receivers::new(receive_cq)).into(),
+        senders: Baton::new(Senders { cq: send_cq, first: None, others: Vec::new() }, !inline)
+            .into(),
+        receivers: Baton::new(Receivers::new(receive_cq), false).into(),
         events: spec.events.then(event_fd).transpose()?,
         watched: AtomicBool::new(false),
         send_armed: AtomicBool::new(false),
@@ -226,14 +278,13 @@ pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<Grou
     let group = shared.clone();
     let arm_send = move |_| group.send_armed.store(true, SeqCst);
     let group = shared.clone();
-    let deliver = move || {
-        let mut receivers = group.receivers.lock();
-        if receivers.deliver(&group.node, false) && receivers.is_armed() {
-            receivers.set_alarm(None);
-        }
-    };
+    // SAFETY: this is one of the group's hooks.
+    let deliver = move || unsafe { group.receive(|receivers| receivers.poll(&group.node)) };
     let group = shared.clone();
-    let arm_receive = move |arm: Arm| group.receivers.lock().set_alarm(Some(arm.solicited_only()));
+    // SAFETY: as above.
+    let arm_receive = move |arm: Arm| unsafe {
+        group.receive(|receivers| receivers.set_alarm(Some(arm.solicited_only())))
+    };
 
     Ok(GroupParts {
         send: send.into_parts(

@@ -1,19 +1,23 @@
 //! The shared memory through which messages pass.
 //!
-//! The receiver's *inbox* is a ring of offers, one for each posted receive. Each sending queue has
-//! a *channel* of its own, with a cell for each offer. A sender fills its cell first, and then takes
-//! the offer with one compare and swap. So a sender that dies or stops at any point holds nothing
-//! that another needs, and only the receiver's process ever writes to its buffers and its CQ.
+//! The receiver's *inbox* has an offer for each posted receive, and a claim for each offer. Each
+//! sending queue has a *channel* of its own, with a cell for each offer. A sender fills its cell
+//! first, and then claims the offer with one compare and swap. So a sender that dies or stops at any
+//! point holds nothing that another needs, and only the receiver's process ever writes to its
+//! buffers and its CQ.
 //!
-//! Having taken an offer, a sender also writes an *express* copy of its envelope. A receiver with
-//! only one sender watches those instead of the offers, so a short message moves one cache line.
+//! Having claimed an offer, a sender also writes an *express* copy of its envelope. A receiver with
+//! only one sender watches those instead of the claims, which then never leave the sender's cache:
+//! a short message moves one cache line.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use bitfield_struct::bitfield;
 
+use super::completions::ALL_WORDS;
 use super::shm::Shm;
 use crate::cq::Cqe;
+use crate::doorbell::barrier;
 use crate::error::Result;
 use crate::mapping::{Ring, SharedBytes};
 use crate::sqe::{Counter, Depth};
@@ -21,23 +25,25 @@ use crate::sqe::{Counter, Depth};
 /// The longest message.
 pub(super) const MAX_MESSAGE: usize = super::Config::LIMITS.max_message as usize;
 
-/// A posted receive, as senders see it.
+/// A posted receive, as senders see it. Only the receiver writes it.
 #[bitfield(u64)]
-#[derive(PartialEq, Eq)]
 pub(super) struct Offer {
     /// Its place in the inbox's sequence.
     pub(super) turn: u32,
     /// The longest message that it takes.
-    #[bits(17)]
     pub(super) room: u32,
-    /// [`Offer::OPEN`], [`Offer::CLOSED`], or the channel that holds its message.
-    #[bits(15)]
+}
+
+/// The last offer that was taken in one place of the ring. Offers are taken in order.
+#[bitfield(u64)]
+pub(super) struct Claim {
+    pub(super) turn: u32,
+    /// The number of the channel that holds its message, or [`Claim::WITHDRAWN`].
     pub(super) taker: u32,
 }
 
-impl Offer {
-    pub(super) const OPEN: u32 = 0;
-    pub(super) const CLOSED: u32 = (1 << 15) - 1;
+impl Claim {
+    pub(super) const WITHDRAWN: u32 = 0;
 }
 
 /// What the receiver asks of senders, in its inbox's header. 0 asks nothing.
@@ -52,15 +58,27 @@ pub(super) struct Alarm {
 pub(super) struct Inbox {
     pub(super) shm: Shm,
     offers: Ring<u64>,
+    claims: Ring<u64>,
 }
 
 impl Inbox {
     pub(super) fn bytes(depth: Depth) -> usize {
-        depth.get() as usize * size_of::<Offer>()
+        depth.get() as usize * (size_of::<Offer>() + size_of::<Claim>())
     }
 
     pub(super) fn new(shm: Shm, depth: Depth) -> Result<Self> {
-        Ok(Self { offers: Ring::new(shm.data.clone(), depth)?, shm })
+        let half = Self::bytes(depth) / 2;
+        let claims = Ring::new(shm.data.part(half, half)?, depth)?;
+        Ok(Self { offers: Ring::new(shm.data.clone(), depth)?, claims, shm })
+    }
+
+    /// Makes a new inbox look as if a lap of offers before `first` had been withdrawn.
+    pub(super) fn start_at(&self, first: Counter) {
+        for turn in (1..=self.depth().get()).map(|back| first - back) {
+            self.make_offer(turn, 0);
+            let claim = Claim::new().with_turn(turn.0).with_taker(Claim::WITHDRAWN);
+            self.claims.slot(turn).first_word().store(claim.into(), Relaxed);
+        }
     }
 
     #[inline(always)]
@@ -68,9 +86,38 @@ impl Inbox {
         self.offers.depth()
     }
 
+    /// The latest offer in the place of `turn`.
     #[inline(always)]
-    pub(super) fn offer(&self, turn: Counter) -> &AtomicU64 {
-        self.offers.slot(turn).first_word()
+    pub(super) fn offer(&self, turn: Counter) -> Offer {
+        self.offers.slot(turn).first_word().load(Acquire).into()
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_offer(&self, turn: Counter) {
+        barrier::prefetch(self.offers.slot(turn));
+    }
+
+    #[inline(always)]
+    pub(super) fn make_offer(&self, turn: Counter, room: u32) {
+        let offer = Offer::new().with_turn(turn.0).with_room(room);
+        // Pairs with `offer`, or a sender could refill a cell that is still being read.
+        self.offers.slot(turn).first_word().store(offer.into(), Release);
+    }
+
+    /// The latest claim in the place of `turn`.
+    #[inline(always)]
+    pub(super) fn claim(&self, turn: Counter) -> Claim {
+        self.claims.slot(turn).first_word().load(Acquire).into()
+    }
+
+    /// Takes the offer that is a lap after `earlier`, unless another gets there first.
+    #[inline(always)]
+    pub(super) fn take(&self, earlier: Claim, taker: u32) -> bool {
+        let turn = Counter(earlier.turn()) + self.depth().get();
+        let claim = Claim::new().with_turn(turn.0).with_taker(taker);
+        // Publishes the cell; and, being sequentially consistent, comes before the look at the alarm.
+        let word = self.claims.slot(turn).first_word();
+        word.compare_exchange(earlier.into(), claim.into(), SeqCst, Relaxed).is_ok()
     }
 }
 
@@ -99,7 +146,14 @@ impl Channel {
         let head = { envelope.head }
             .with_entry_idx(turn.0 as u16)
             .with_local_id_low((turn.0 >> 16) as u16);
-        self.express.slot(turn).publish(Cqe { head, ..envelope });
+        self.express.slot(turn).publish::<ALL_WORDS>(Cqe { head, ..envelope });
+    }
+
+    /// Starts to fetch the line of an express envelope, for its sender or else its receiver.
+    #[inline(always)]
+    pub(super) fn prefetch_express(&self, turn: Counter, to_write: bool) {
+        let slot = self.express.slot(turn);
+        if to_write { barrier::prefetch_for_write(slot) } else { barrier::prefetch(slot) }
     }
 
     #[inline(always)]

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::completions::CqWriter;
 use super::execute::Executor;
 use super::exports::Door;
 use super::group::{Senders, Shared};
+use super::node::raise;
 use super::origin::Origin;
 use super::receive::ReceiveUnit;
+use super::receivers::Receivers;
+use super::roster::Roster;
 use super::send::{SendUnit, Turn};
 use super::{RECEIVE_SGES, Schedule};
 use crate::doorbell::{
@@ -28,7 +32,7 @@ const LATCH_OFFSET: usize = 0x100;
 
 pub(super) fn create(group: &Arc<Shared>, eid: Eid, spec: &JettySpec) -> Result<JettyParts> {
     group.node.opener.check()?;
-    let door = Door { token: spec.token, group: Arc::downgrade(group), header: None };
+    let door = Door { token: spec.token, group: Arc::downgrade(group), roster: None };
     let id = group.node.exports.write().queues.insert("the number of queues", door)?;
     let mut control = Box::new(SoftJetty { group: group.clone(), id, index: None, register: None });
     let rings = create_send(&mut control, eid, spec).and_then(|send| {
@@ -53,10 +57,8 @@ fn create_send(jetty: &mut SoftJetty, eid: Eid, spec: &JettySpec) -> Result<Send
     )?;
 
     let mut index = 0;
-    jetty.control(|Senders { units, .. }| {
-        index = units.iter().position(Option::is_none).unwrap_or(units.len());
-        units.resize_with(units.len().max(index + 1), || None);
-        units[index] = Some(Box::new(unit));
+    jetty.control(|senders| {
+        index = senders.add(unit);
         Turn::Drained
     });
     jetty.index = Some(index);
@@ -90,14 +92,20 @@ fn hook(
     read: impl Fn(&AtomicU32) -> u32 + Send + 'static,
 ) -> Hook {
     let (opener, group) = (&group.node.opener, group.clone());
+    let latched = move || {
+        let pi = read(&latch);
+        latch.store(pi, Release);
+        Counter(pi)
+    };
     match group.node.config.schedule {
-        Schedule::Inline => opener.hook(move || {
-            latch.store(read(&latch), Release);
-            // SAFETY: this is one of the group's hooks.
-            unsafe { group.run_inline(index) };
-        }),
+        // SAFETY: this is one of the group's hooks.
+        Schedule::Inline if index == 0 => {
+            opener.hook(move || unsafe { group.run_inline(0, latched()) })
+        }
+        // SAFETY: as above.
+        Schedule::Inline => opener.hook(move || unsafe { group.run_inline(index, latched()) }),
         Schedule::Async | Schedule::Strict => opener.hook(move || {
-            latch.store(read(&latch), Release);
+            latched();
             group.summon();
         }),
     }
@@ -108,12 +116,16 @@ fn create_receive(group: &Arc<Shared>, id: Id, depth: Depth) -> Result<ReceivePa
     let slots = Mapping::anonymous(depth.get() as usize * size_of::<[Sge; RECEIVE_SGES]>())?;
     let indices = Mapping::anonymous(depth.get() as usize * size_of::<u32>())?;
     let page = Mapping::anonymous(size_of::<u32>())?;
-    let unit = ReceiveUnit::new(id, depth, first, [slots.clone(), indices.clone(), page.clone()])?;
-    group.node.exports.write().add_inbox(id, unit.header());
-    group.receivers.lock().add(unit);
+    let roster = Arc::new(Roster::new(depth, first)?);
+    let memory = [slots.clone(), indices.clone(), page.clone()];
+    let unit = ReceiveUnit::new(id, roster.clone(), &group.node, memory)?;
+    // SAFETY: this is part of one of the group's control calls.
+    unsafe { group.receive(|receivers| receivers.add(unit)) };
+    group.node.exports.write().add_inbox(id, roster);
 
     let (opener, group) = (&group.node.opener, group.clone());
-    let fetch = move || group.receivers.lock().unit(id).into_iter().for_each(ReceiveUnit::fetch);
+    // SAFETY: this is one of the group's hooks.
+    let fetch = move || unsafe { group.receive(|receivers| receivers.fetch(id)) };
     Ok(ReceiveParts {
         slots,
         indices,
@@ -137,28 +149,35 @@ impl SoftJetty {
         unsafe { self.group.control(f) };
     }
 
-    fn with_unit(
-        &self,
-        f: impl FnOnce(&mut Option<Box<SendUnit>>, &mut super::completions::CqWriter) -> Option<Turn>,
-    ) {
-        self.control(|Senders { cq, units }| {
-            self.index.and_then(|index| f(&mut units[index], cq)).unwrap_or(Turn::Drained)
+    fn with_unit(&self, f: impl FnOnce(&mut Option<SendUnit>, &mut CqWriter) -> Option<Turn>) {
+        self.control(|senders| {
+            let place = self.index.map(|index| senders.place(index));
+            place.and_then(|(unit, cq)| f(unit, cq)).unwrap_or(Turn::Drained)
         });
+    }
+
+    fn receive(&self, f: impl FnOnce(&mut Receivers)) {
+        // SAFETY: as for `control`.
+        unsafe { self.group.receive(f) };
     }
 }
 
 impl Jetty for SoftJetty {
     fn stop(&mut self) -> Result<()> {
         self.group.node.opener.check()?;
-        self.group.receivers.lock().flush(self.id, &self.group.node);
-        self.group.raise_for_messages();
+        self.receive(|receivers| {
+            receivers.flush(self.id, &self.group.node);
+            if receivers.is_armed() {
+                self.group.events.iter().for_each(raise);
+            }
+        });
         self.with_unit(|unit, cq| unit.as_mut().map(|unit| unit.stop(cq)));
         Ok(())
     }
 
     fn restart(&mut self) -> Result<()> {
         self.group.node.opener.check()?;
-        self.group.receivers.lock().restart(self.id);
+        self.receive(|receivers| receivers.restart(self.id));
         self.with_unit(|unit, _| unit.as_mut().map(|unit| unit.restart()).and(None));
         Ok(())
     }
@@ -172,7 +191,7 @@ impl Jetty for SoftJetty {
     fn destroy(&mut self) -> Result<()> {
         if !self.group.node.opener.is_forked() {
             self.group.node.exports.write().queues.remove(self.id);
-            self.group.receivers.lock().remove(self.id);
+            self.receive(|receivers| receivers.remove(self.id));
             self.with_unit(|unit, _| unit.take().and(None));
         }
         Ok(())

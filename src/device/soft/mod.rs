@@ -8,7 +8,7 @@
 //! | `group`, `jetty`, `completions`, `baton` | CQs and queues, their hooks, and which thread runs them |
 //! | `send`, `shape`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
 //! | `origin`, `windows`, `paths`, `calls` | Finding and reaching peers' segments |
-//! | `messages`, `outbox`, `rnr`, `inbox`, `receive` | Messages |
+//! | `messages`, `outbox`, `rnr`, `inbox`, `roster`, `receive`, `receivers` | Messages |
 //! | `exports`, `adopt`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
 //! | `node`, `service`, `fork` | The state of one opened device, its thread, and its process |
 //! | `config`, `name`, `controls`, `faults`, `traffic` | Settings, and what tests can do to it |
@@ -34,7 +34,9 @@ mod origin;
 mod outbox;
 mod paths;
 mod receive;
+mod receivers;
 mod rnr;
+mod roster;
 mod send;
 mod serve;
 mod service;

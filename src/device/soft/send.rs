@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use zerocopy::FromZeros;
 
-use super::completions::{CqWriter, blank_cqe};
+use super::completions::{CqWriter, SEND_WORDS, blank_cqe};
 use super::execute::Executor;
 use super::rnr::Rnr;
 use super::shape::{Form, Shape};
 use super::strict::Strict;
-use super::{Halt, Schedule};
+use super::{Config, Halt, Schedule};
+use crate::cq::layout::Head;
 use crate::cq::{Cqe, Status};
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping, Ring};
@@ -21,6 +22,8 @@ use crate::sqe::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
+    /// Ready, and with the default settings, which [`SendUnit::take_shape`] is compiled for.
+    Plain,
     Ready,
     /// After a failure; it waits to be stopped.
     Suspended,
@@ -64,6 +67,8 @@ pub(super) struct SendUnit {
     bell: Mapped<AtomicU32>,
     ci: Counter,
     state: State,
+    /// Its state when it is ready.
+    ready: State,
     suspend_on_error: bool,
     limits: Limits,
     /// What all of its CQEs have in common.
@@ -85,6 +90,8 @@ impl SendUnit {
     ) -> Result<Self> {
         let config = &executor.origin.node.config;
         let seed = config.seed.filter(|_| config.schedule == Schedule::Strict);
+        let is_plain = config.limits == Config::LIMITS && !config.registered_only;
+        let ready = if is_plain { State::Plain } else { State::Ready };
         Ok(Self {
             id,
             template: blank_cqe(id),
@@ -93,7 +100,8 @@ impl SendUnit {
             ring: Ring::new(ring, spec.send_depth)?,
             ci: Counter(bell.load(Relaxed)),
             bell,
-            state: State::Ready,
+            state: ready,
+            ready,
             suspend_on_error: spec.suspend_on_error,
             limits: config.effective_limits(),
             executor,
@@ -121,7 +129,7 @@ impl SendUnit {
     #[inline(always)]
     fn rung(&self) -> Option<Counter> {
         let pi = Counter(self.bell.load(Acquire));
-        (self.state == State::Ready && pi - self.ci <= self.ring.depth().get()).then_some(pi)
+        (self.state == self.ready && pi - self.ci <= self.ring.depth().get()).then_some(pi)
     }
 
     /// A turn in a doorbell's hook.
@@ -149,6 +157,14 @@ impl SendUnit {
         turn.max(if self.polled { Turn::Polled } else { Turn::Drained })
     }
 
+    /// Runs the only WQE before `pi`, if it is common and meets nothing unusual. Otherwise it does
+    /// nothing, and returns false.
+    #[inline(always)]
+    pub(super) fn take_lone(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
+        let waiting = pi - self.ci;
+        self.take_quickly(|blocks| blocks == waiting, cq)
+    }
+
     /// Runs the WQEs up to `pi`, in order, until one stalls.
     #[inline(always)]
     fn run_in_order(&mut self, pi: Counter, cq: &mut CqWriter) -> Turn {
@@ -156,7 +172,8 @@ impl SendUnit {
             if !cq.has_room() {
                 return Turn::Stalled;
             }
-            if !self.take_quickly(pi, cq)
+            let waiting = pi - self.ci;
+            if !self.take_quickly(|blocks| blocks == 1 || blocks <= waiting, cq)
                 && let Some(turn) = self.take(pi, cq)
             {
                 return turn;
@@ -165,32 +182,37 @@ impl SendUnit {
         Turn::Drained
     }
 
-    /// Runs the next WQE if it has one of the commonest shapes and meets nothing unusual. Otherwise
-    /// it does nothing, and returns false.
+    /// Runs the next WQE if it has one of the commonest shapes, its blocks `are_rung`, and it meets
+    /// nothing unusual. Otherwise it does nothing, and returns false.
     ///
     /// This is the decoder and the executor of every WQE, compiled once more for each shape: with
     /// the shape's fields known and no rare call to make, the WQE never leaves the registers.
     #[inline(always)]
-    fn take_quickly(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        let slot = self.ring.slot(self.ci);
-        let words = [slot.read(0), slot.read(1)];
+    fn take_quickly(&mut self, are_rung: impl Fn(u32) -> bool, cq: &mut CqWriter) -> bool {
+        if self.state != State::Plain || !cq.has_known_room() {
+            return false;
+        }
+        let first = self.ring.slot(self.ci);
+        let control = first.read(0);
         macro_rules! shapes {
-            ($($opcode:ident, $form:expr, $blocks:literal;)*) => {$(
-                if const { Shape::new(Opcode::$opcode, $form) }.fits(words) {
-                    return self.take_shape::<$blocks>(const { Shape::new(Opcode::$opcode, $form) }, words, pi, cq);
-                }
+            ($($blocks:literal: $($opcode:ident $form:ident),*;)*) => {$(
+                if are_rung($blocks) {$({
+                    const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form);
+                    #[inline(never)]
+                    fn take(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
+                        unit.take_shape::<$blocks>(SHAPE, control, cq)
+                    }
+                    if SHAPE.fits(control, |word| first.read(word)) {
+                        return take(self, control, cq);
+                    }
+                })*}
             )*};
         }
         shapes! {
-            Write, Form::Inline(8), 1;
-            Write, Form::OneSge, 1;
-            Read, Form::OneSge, 1;
-            Faa, Form::OneSge, 2;
-            Cas, Form::OneSge, 2;
-            Nop, Form::Nothing, 1;
-            WriteNotify, Form::Inline(8), 2;
-            WriteNotify, Form::OneSge, 2;
-            Write, Form::Inline(4), 1;
+            1: Write Word, Read WordSge, Write OneSge, Read OneSge, Nop Nothing, Send Word,
+                Write Short, Send Short;
+            2: Faa WordSge, Cas WordSge, WriteNotify Word, WriteNotify OneSge, Faa OneSge,
+                Cas OneSge;
         }
         false
     }
@@ -199,32 +221,22 @@ impl SendUnit {
     fn take_shape<const BLOCKS: usize>(
         &mut self,
         shape: Shape,
-        words: [u64; 2],
-        pi: Counter,
+        control: u64,
         cq: &mut CqWriter,
     ) -> bool {
         let (ci, slots) = (self.ci, self.ring.slots());
-        if BLOCKS > 1 && pi - ci < BLOCKS as u32 {
-            return false;
-        }
-        let mut blocks = [Block::default(); BLOCKS];
-        blocks[0].0[..2].copy_from_slice(&words);
-        for word in 2..shape.words() {
-            blocks[word / 8].0[word % 8] = slots.at(ci + (word / 8) as u32).read(word % 8);
-        }
+        let word = |index: usize| slots.at(ci + (index / 8) as u32).read(index % 8);
+        let Some((blocks, outline)) = shape.fetch::<BLOCKS>(control, word) else { return false };
         let outcome = decode(
-            shape.outline(),
+            outline,
             &blocks,
-            &self.limits,
+            &Config::LIMITS,
             #[inline(always)]
             |request, len| self.executor.run::<true>(request, len),
         );
-        outcome
-            .map(
-                #[inline(always)]
-                |ended| self.complete(ci + BLOCKS as u32, ended, cq),
-            )
-            .is_ok()
+        let Ok(ended) = outcome else { return false };
+        self.complete(ci + BLOCKS as u32, ended, cq);
+        true
     }
 
     #[inline(always)]
@@ -348,21 +360,24 @@ impl SendUnit {
         self.ci = end;
         if ended.signalled {
             self.executor.flush_writes();
-            let head = { self.template.head }.with_entry_idx((end - 1).0 as u16);
+            let index = Head::new().with_entry_idx((end - 1).0 as u16);
+            let head = ({ self.template.head }.into_bits() | index.into_bits()).into();
             let mut cqe = Cqe {
                 head,
                 origin: self.template.origin,
                 byte_count: ended.bytes,
                 ..Cqe::new_zeroed()
             };
-            cqe.set_status(ended.status);
-            cq.push(cqe);
+            if !ended.status.is_success() {
+                cqe.set_status(ended.status);
+            }
+            cq.push::<SEND_WORDS>(cqe);
         }
     }
 
     #[cold]
     fn run_abnormally(&mut self, cq: &mut CqWriter) -> Turn {
-        if self.state == State::Ready {
+        if self.state == self.ready {
             tracing::warn!(queue = %self.id, ci = %self.ci, "the doorbell is more than a ring ahead");
             return self.suspend();
         }
@@ -373,7 +388,10 @@ impl SendUnit {
             return Turn::Stalled;
         }
         self.state = State::Stopped;
-        cq.push(Cqe { head: { self.template.head }.with_flush_done(true), ..self.template });
+        cq.push::<SEND_WORDS>(Cqe {
+            head: { self.template.head }.with_flush_done(true),
+            ..self.template
+        });
         Turn::Drained
     }
 
@@ -395,7 +413,7 @@ impl SendUnit {
 
     pub(super) fn restart(&mut self) {
         self.bell.store(0, Relaxed);
-        (self.ci, self.state) = (Counter(0), State::Ready);
+        (self.ci, self.state) = (Counter(0), self.ready);
     }
 }
 

@@ -10,27 +10,28 @@ use nix::sys::epoll::EpollFlags;
 use super::action::Action;
 use super::group::Shared;
 use super::node::{Cause, Node};
+use super::roster::Roster;
 use super::wire::{Answer, Ask, Line, Listener, MAX_DATA, Parcel, RawAsk};
 use crate::cq::Status;
 use crate::error::{Doing, Result};
 use crate::mapping::{Borrowed, SharedBytes};
-use crate::sqe::{Id, Key};
+use crate::sqe::Key;
 
 /// A connected peer.
 struct Caller {
     line: Line,
     /// The channel that it opened, which lasts as long as the line.
-    channel: Option<(Weak<Shared>, Id, u32)>,
+    channel: Option<(Weak<Shared>, Weak<Roster>, u32)>,
 }
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        if let Some((group, queue, number)) = &self.channel
-            && let Some(group) = group.upgrade()
+        if let Some((group, roster, number)) = &self.channel
+            && let Some((group, roster)) = group.upgrade().zip(roster.upgrade())
         {
-            group.receivers.lock().close_channel(*queue, *number);
+            roster.close(*number);
             // The sender may have died between leaving a message and raising the event for it.
-            group.raise_for_messages();
+            group.raise_for_messages(roster.header());
         }
     }
 }
@@ -138,14 +139,16 @@ fn channel(node: &Node, caller: &mut Caller, key: Key) -> Answered {
     if caller.channel.is_some() {
         return Err(Status::RemoteUnsupportedRequest);
     }
-    let group = node.exports.read().queue(key)?;
-    let mut receivers = group.receivers.lock();
-    let (unit, number, channel) = receivers.open_channel(key.id)?;
-    caller.channel = Some((Arc::downgrade(&group), key.id, number));
+    let (group, roster) = node.exports.read().inbox(key)?;
+    let (number, channel) = roster.open()?;
+    caller.channel = Some((Arc::downgrade(&group), Arc::downgrade(&roster), number));
     let mut answer = Answer::default();
-    (answer.len, answer.channel) = (unit.depth().get().into(), number);
-    let fds =
-        [Some(unit.file().as_fd()), Some(channel.as_fd()), group.events.as_ref().map(AsFd::as_fd)];
+    (answer.len, answer.channel) = (roster.depth().get().into(), number);
+    let fds = [
+        Some(roster.file().as_fd()),
+        Some(channel.as_fd()),
+        group.events.as_ref().map(AsFd::as_fd),
+    ];
     Ok(caller.line.send(&answer, &[], &fds.into_iter().flatten().collect::<Vec<_>>()))
 }
 

@@ -1,71 +1,96 @@
 //! The shapes of WQE that the executor is specialised for.
 
 use crate::sqe::layout::{Control, Route};
-use crate::sqe::{Opcode, Outline, Sge};
+use crate::sqe::{Block, JettyType, Opcode, Outline, Sge};
+
+/// The most inline bytes of [`Form::Short`].
+const SHORT: usize = 15;
 
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Nothing,
     OneSge,
-    /// This many inline bytes.
-    Inline(u16),
+    /// One SGE of 8 bytes.
+    WordSge,
+    /// 8 inline bytes.
+    Word,
+    /// Up to [`SHORT`] inline bytes.
+    Short,
 }
 
-/// An opcode and a form of payload, with no reduce: some bits of a WQE's first two words.
+/// An opcode and a form of payload, for a plain jetty and with no reduce: some bits of a WQE.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     opcode: Opcode,
     form: Form,
-    mask: [u64; 2],
-    value: [u64; 2],
+    /// The bits of the first word that are known, and their values.
+    mask: u64,
+    control: u64,
 }
 
 impl Shape {
     pub(super) const fn new(opcode: Opcode, form: Form) -> Self {
-        let mask = Control::new()
-            .with_opcode(u8::MAX)
-            .with_inline(true)
-            .with_udf(true)
-            .with_inline_len((1 << 10) - 1);
-        let (control, none) = (Control::new().with_opcode(opcode as u8), Route::new());
-        let (control, route_mask, route) = match form {
-            Form::Nothing => (control, none, none),
-            Form::OneSge => (control, none.with_sge_num(u8::MAX), none.with_sge_num(1)),
-            Form::Inline(len) => (control.with_inline(true).with_inline_len(len), none, none),
+        const LEN: u16 = (1 << 10) - 1;
+        let mask = Control::new().with_opcode(u8::MAX).with_inline(true).with_udf(true);
+        let control = Control::new().with_opcode(opcode as u8);
+        let (mask, control) = match form {
+            Form::Nothing => (mask, control),
+            _ => (mask.with_jetty_type(0b11), control.with_jetty_type(JettyType::Jetty as u8)),
         };
-        Self {
-            opcode,
-            form,
-            mask: [mask.into_bits(), route_mask.into_bits()],
-            value: [control.into_bits(), route.into_bits()],
+        let (mask, control) = match form {
+            Form::Nothing | Form::OneSge | Form::WordSge => (mask, control),
+            Form::Word => (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(8)),
+            Form::Short => (mask.with_inline_len(LEN - SHORT as u16), control.with_inline(true)),
+        };
+        Self { opcode, form, mask: mask.into_bits(), control: control.into_bits() }
+    }
+
+    /// Whether a WQE that starts with `control` may have this shape. `word` reads its first block.
+    #[inline(always)]
+    pub(super) fn fits(self, control: u64, word: impl Fn(usize) -> u64) -> bool {
+        control & self.mask == self.control
+            && (!matches!(self.form, Form::WordSge)
+                || word(self.opcode.payload_offset() / 8) as u32 == 8)
+    }
+
+    /// The WQE that starts with a `control` that fits, and its outline, if it has this shape.
+    /// `word` reads its other words, each at most once.
+    #[inline(always)]
+    pub(super) fn fetch<const BLOCKS: usize>(
+        self,
+        control: u64,
+        word: impl Fn(usize) -> u64,
+    ) -> Option<([Block; BLOCKS], Outline)> {
+        let (mut blocks, payload) = ([Block::default(); BLOCKS], self.opcode.payload_offset() / 8);
+        // The same value, in a form that tells the compiler which bits are known.
+        blocks[0].0[0] = control & !self.mask | self.control;
+        for index in 1..self.words() {
+            blocks[index / 8].0[index % 8] = word(index);
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn fits(self, words: [u64; 2]) -> bool {
-        words[0] & self.mask[0] == self.value[0] && words[1] & self.mask[1] == self.value[1]
-    }
-
-    /// The outline of every WQE that fits.
-    #[inline(always)]
-    pub(super) const fn outline(self) -> Outline {
+        let has_one_sge = Route::from(blocks[0].0[1]).sge_num() == 1;
         let (inline, payload_bytes) = match self.form {
             Form::Nothing => (false, 0),
-            Form::OneSge => (false, size_of::<Sge>()),
-            Form::Inline(len) => (true, len as usize),
+            Form::OneSge if has_one_sge => (false, size_of::<Sge>()),
+            Form::WordSge if has_one_sge && blocks[payload / 8].0[payload % 8] as u32 == 8 => {
+                blocks[payload / 8].0[payload % 8] = 8;
+                (false, size_of::<Sge>())
+            }
+            Form::OneSge | Form::WordSge => return None,
+            Form::Word | Form::Short => (true, blocks[0].control().inline_len().into()),
         };
-        Outline { opcode: self.opcode, inline, reduces: false, payload_bytes }
+        Some((blocks, Outline { opcode: self.opcode, inline, reduces: false, payload_bytes }))
     }
 
     /// How many words of the WQE can say anything.
     #[inline(always)]
-    pub(super) fn words(self) -> usize {
+    fn words(self) -> usize {
         let payload = match (self.form, self.opcode) {
-            (Form::Nothing, _) => return 2,
-            (Form::OneSge, Opcode::Faa) => 3,
-            (Form::OneSge, Opcode::Cas) => 6,
-            (Form::OneSge, _) => 2,
-            (Form::Inline(len), _) => usize::from(len).div_ceil(8),
+            (Form::Nothing, _) => return 1,
+            (Form::Word, _) => 1,
+            (_, Opcode::Faa) => 3,
+            (Form::WordSge, Opcode::Cas) => 4,
+            (_, Opcode::Cas) => 6,
+            _ => 2,
         };
         self.opcode.payload_offset() / 8 + payload
     }

@@ -14,8 +14,10 @@ use super::shm::{Generation, Shm};
 use super::traffic::Tally;
 use super::wire::Ask;
 use crate::cq::Status;
+use crate::hint::rare;
 use crate::mapping::{Mapping, SharedBytes};
 use crate::provider::DeviceId;
+use crate::sqe::layout::Route;
 use crate::sqe::{Eid, Key, Target, Tpn};
 
 /// The most windows of one queue. Beyond this they evict each other, which is slower but right.
@@ -36,6 +38,12 @@ impl Way {
         Self { tpn: target.tpn(), eid: target.eid(), key: target.key() }
     }
 
+    /// The path and the id as a WQE holds them, so that one comparison checks both.
+    #[inline(always)]
+    fn route(&self) -> Route {
+        Route::new().with_tpn(self.tpn).with_id(self.key.id)
+    }
+
     /// Paths and ids are both handed out in sequence, so this spreads them well.
     #[inline(always)]
     fn hash(&self) -> usize {
@@ -43,14 +51,34 @@ impl Way {
     }
 }
 
+/// A way that is kept to be compared with those of WQEs.
+#[derive(Clone, Copy)]
+pub(super) struct KnownWay {
+    pub(super) way: Way,
+    route: Route,
+}
+
+impl From<Way> for KnownWay {
+    fn from(way: Way) -> Self {
+        Self { way, route: way.route() }
+    }
+}
+
+impl KnownWay {
+    #[inline(always)]
+    pub(super) fn is(&self, way: Way) -> bool {
+        self.route == way.route() && self.way.key.token == way.key.token && self.way.eid == way.eid
+    }
+}
+
 /// A way that has been checked, and is good while the segment's generation stays the same.
 #[derive(Clone)]
 pub(super) struct Window {
-    way: Way,
+    known: KnownWay,
     generation: Generation,
     checked_generation: u64,
     pub(super) extent: Extent,
-    /// Empty if the segment is registered in place.
+    /// The extent, or nothing if the segment is registered in place.
     data: Mapping,
     pub(super) device: DeviceId,
     pub(super) tally: Arc<Tally>,
@@ -79,66 +107,85 @@ impl Window {
         len: u64,
         action: Action,
     ) -> Result<Option<&SharedBytes>, Status> {
-        Ok(self.data.bytes().get(self.extent.admit(addr, len, action)?, len as usize))
+        match self.data.bytes().get(addr.wrapping_sub(self.extent.addr) as usize, len as usize) {
+            Some(bytes) if self.extent.allows(action) => Ok(Some(bytes)),
+            _ => self.extent.admit(addr, len, action).map(|_| None),
+        }
     }
 }
 
-/// A table with one place for each way, which doubles when two current windows want the same.
-pub(super) struct Windows(Vec<Option<Box<Window>>>);
+pub(super) struct Windows {
+    /// Few queues need more than two, such as a heap and a program's variables. These are found
+    /// without a hash or a pointer.
+    first: [Option<Window>; 2],
+    /// One place for each other way. It doubles when two current windows want the same.
+    table: Vec<Option<Box<Window>>>,
+}
 
 impl Default for Windows {
     fn default() -> Self {
-        Self(Vec::from([None]))
+        Self { first: [None, None], table: Vec::from([None]) }
     }
 }
 
 impl Windows {
     #[inline(always)]
     fn place(&self, way: &Way) -> usize {
-        way.hash() & (self.0.len() - 1)
+        way.hash() & (self.table.len() - 1)
     }
 
     #[inline(always)]
     pub(super) fn hit(&self, way: Way) -> Option<&Window> {
-        let window = self.0.get(self.place(&way))?.as_deref()?;
-        (window.way == way && window.is_current()).then_some(window)
+        let window = match &self.first {
+            [Some(window), _] if window.known.is(way) => window,
+            [_, Some(window)] if window.known.is(way) => window,
+            _ => {
+                rare();
+                let window = self.table.get(self.place(&way))?.as_deref();
+                window.filter(|window| window.known.is(way))?
+            }
+        };
+        window.is_current().then_some(window)
     }
 
     #[inline(always)]
     pub(super) fn open(&mut self, way: Way, origin: &mut Origin) -> Result<&Window, Halt> {
-        let place =
-            if self.hit(way).is_some() { self.place(&way) } else { self.miss(way, origin)? };
-        self.0[place].as_deref().ok_or(Halt::Stalled)
+        if self.hit(way).is_none() {
+            self.miss(way, origin)?;
+        }
+        self.hit(way).ok_or(Halt::Stalled)
     }
 
     #[cold]
-    fn miss(&mut self, way: Way, origin: &mut Origin) -> Result<usize, Halt> {
-        let window = look_up(way, origin);
-        let is_rival = |held: &Window| held.is_current() && held.way.hash() != way.hash();
-        while window.is_ok()
-            && self.0.len() < MAX_WINDOWS
-            && self.0[self.place(&way)].as_deref().is_some_and(is_rival)
+    fn miss(&mut self, way: Way, origin: &mut Origin) -> Result<(), Halt> {
+        let place = self.place(&way);
+        // Released segments would otherwise stay mapped, one in each place.
+        self.first.iter_mut().for_each(|held| drop(held.take_if(|held| !held.is_current())));
+        if !self.table[place].as_deref().is_some_and(Window::is_current) {
+            self.table.iter_mut().for_each(|held| drop(held.take_if(|held| !held.is_current())));
+        }
+        let window = look_up(way, origin)?;
+        if let Some(empty) = self.first.iter_mut().find(|held| held.is_none()) {
+            *empty = Some(window);
+            return Ok(());
+        }
+        let is_rival = |held: &Window| held.is_current() && held.known.way.hash() != way.hash();
+        while self.table.len() < MAX_WINDOWS
+            && self.table[self.place(&way)].as_deref().is_some_and(is_rival)
         {
             self.double();
         }
         let place = self.place(&way);
-        if !self.0[place].as_deref().is_some_and(Window::is_current) {
-            // Released segments would otherwise stay mapped, one in each place.
-            self.0.iter_mut().for_each(|held| drop(held.take_if(|held| !held.is_current())));
-        }
-        self.0[place] = Some(Box::new(window?));
-        Ok(place)
+        self.table[place] = Some(Box::new(window));
+        Ok(())
     }
 
     fn double(&mut self) {
-        let empty = std::iter::repeat_with(|| None).take(2 * self.0.len()).collect();
-        for window in std::mem::replace(&mut self.0, empty)
-            .into_iter()
-            .flatten()
-            .filter(|window| window.is_current())
-        {
-            let place = self.place(&window.way);
-            self.0[place] = Some(window);
+        let empty = std::iter::repeat_with(|| None).take(2 * self.table.len()).collect();
+        let windows = std::mem::replace(&mut self.table, empty).into_iter().flatten();
+        for window in windows.filter(|window| window.is_current()) {
+            let place = self.place(&window.known.way);
+            self.table[place] = Some(window);
         }
     }
 }
@@ -172,12 +219,13 @@ fn known(way: Way, origin: &mut Origin) -> Result<Result<Window, DeviceId>, Stat
     let Some((generation @ 1.., import)) = found else { return Ok(Err(device)) };
     origin.check_route(way.eid, &import.shm.header)?;
     let (Import { extent, shm: Shm { header, data }, .. }, tally) = (import, origin.tally(way.eid));
+    let data = data.part(0, data.len().min(extent.len as usize));
     Ok(Ok(Window {
-        way,
+        known: way.into(),
         generation: header.generation,
         checked_generation: generation,
         extent,
-        data,
+        data: data.map_err(|_| Status::RemoteAccessAbort)?,
         device,
         tally,
     }))

@@ -75,7 +75,7 @@ impl Cq {
 
     fn push(&mut self, mut cqe: Cqe) {
         cqe.head = { cqe.head }.with_owner((self.pi.0 / self.ring.depth().get()).is_multiple_of(2));
-        self.ring.slot(self.pi).publish(cqe);
+        self.ring.slot(self.pi).publish::<8>(cqe);
         self.pi += 1;
     }
 }
