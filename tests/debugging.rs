@@ -60,7 +60,7 @@ fn a_failure_names_its_queue_peer_path_indices_and_request() {
     // Three blocks, from block 1.
     pair.post(Work::put(&[7; 100], remote.at(64)).unsignalled()).unwrap();
     let failed = pair.wait(LONG).unwrap();
-    let incident = failed.incident.unwrap();
+    let incident = failed.incident.as_deref().unwrap();
     assert_eq!((failed.status, incident.index.0, incident.pi.0), (Status::RemoteAccessAbort, 1, 4));
     assert_eq!((incident.request.opcode, incident.request.len), (Opcode::Write, 100));
 

@@ -181,7 +181,7 @@ impl QueueGroup {
     #[inline(always)]
     pub fn poll_message(&mut self) -> Result<Option<Message>> {
         if self.messages.is_empty() && !self.receive_cq.look() {
-            return Ok(None);
+            return self.found_nothing().map(|()| None);
         }
         match self.poll_plain_message() {
             Some(message) => Ok(Some(message)),

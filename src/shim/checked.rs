@@ -56,6 +56,21 @@ macro_rules! words {
                 $narrow(old)
             }
 
+            #[track_caller]
+            pub(crate) fn compare_exchange(
+                &self,
+                old: $value,
+                new: $value,
+                order: Ordering,
+                failure: Ordering,
+            ) -> Result<$value, $value> {
+                let Some(run) = Run::current() else {
+                    return self.0.compare_exchange(old, new, order, failure);
+                };
+                let found = self.shadow(&run).compare_exchange(old.into(), new.into(), run.weaken(order));
+                found.inspect(|_| self.0.store(new, Relaxed)).map($narrow).map_err($narrow)
+            }
+
             fn shadow<'a>(&self, run: &'a Run) -> &'a model::Shadow {
                 run.shadow(std::ptr::from_ref(self).addr(), self.0.load(Relaxed).into())
             }

@@ -11,7 +11,7 @@ use loom::sync::atomic::AtomicU64;
 use loom::thread::{self, JoinHandle};
 
 /// The most atomic words, and plain ones, that a model may touch.
-const ATOMICS: usize = 96;
+const ATOMICS: usize = 160;
 const CELLS: usize = 768;
 /// Loom's own stacks are too small for a debug build's frames.
 const STACK_WORDS: usize = 1 << 16;
@@ -138,5 +138,11 @@ impl Shadow {
         let old = self.change.swap(value ^ self.first.get(), order) ^ self.first.get();
         self.last.set(Some(value));
         old
+    }
+
+    pub(super) fn compare_exchange(&self, old: u64, new: u64, order: Ordering) -> Result<u64, u64> {
+        let first = self.first.get();
+        let found = self.change.compare_exchange(old ^ first, new ^ first, order, Relaxed);
+        found.inspect(|_| self.last.set(Some(new))).map(|_| old).map_err(|found| found ^ first)
     }
 }

@@ -6,7 +6,7 @@ use std::mem::{self, MaybeUninit};
 use udma::rma::{Amo, AtomicValue, Local, Pending, Route};
 use zerocopy::TryFromBytes;
 
-use super::route::{udma_route, unpack};
+use super::route::{udma_route, unpack, with_route};
 use super::transfer::until_quiet;
 use super::{on, symmetric, udma_rma};
 use crate::boundary::{answer, member};
@@ -22,16 +22,23 @@ macro_rules! with_atomic {
     };
 }
 
-/// Evaluates `body` with `route` unpacked. A bare PE gets a copy of the code, as in Rust, which
-/// spares it the checks of relay and queue pair.
-macro_rules! with_route {
-    ($route:ident => $body:expr) => {
-        if let Ok(pe) = u32::try_from($route) {
-            let $route = pe as usize;
-            $body
-        } else {
-            let $route = unpack($route);
-            $body
+/// In place of a [`udma_amo_op`]: whichever the caller gave.
+///
+/// cbindgen:ignore
+const ANY: u32 = u32::MAX;
+
+/// Calls the method of `amo` that is compiled for its type. The commonest operations on a bare PE
+/// have copies of their own, as in Rust.
+macro_rules! dispatch {
+    ($amo:ident.$method:ident($($argument:expr),*; $at:ident)) => {
+        dispatch!(@ $amo.$method, ($($argument,)*), $at; UDMA_AMO_ADD, UDMA_AMO_COMPARE_SWAP, UDMA_AMO_SET, UDMA_AMO_FETCH)
+    };
+    (@ $amo:ident.$method:ident, $arguments:tt, $at:ident; $($op:ident),*) => {
+        match (u32::try_from($at), $amo.op) {
+            $((Ok(pe), op) if op == udma_amo_op::$op as u32 => {
+                with_atomic!($amo.r#type, T => $amo.$method::<T, { udma_amo_op::$op as u32 }>($arguments, pe as usize))
+            })*
+            _ => with_atomic!($amo.r#type, T => $amo.$method::<T, ANY>($arguments, unpack($at))),
         }
     };
 }
@@ -73,8 +80,8 @@ pub struct udma_amo {
 
 impl udma_amo {
     #[inline(always)]
-    fn parse<T: AtomicValue>(&self) -> Result<Amo<T>> {
-        Ok(match member(self.op)? {
+    fn parse<T: AtomicValue, const OP: u32>(&self) -> Result<Amo<T>> {
+        Ok(match member(if OP == ANY { self.op } else { OP })? {
             udma_amo_op::UDMA_AMO_FETCH => Amo::Fetch,
             udma_amo_op::UDMA_AMO_SET => Amo::Set(self.value.get()),
             udma_amo_op::UDMA_AMO_COMPARE_SWAP => {
@@ -89,42 +96,37 @@ impl udma_amo {
     }
 
     #[inline(never)]
-    fn fetch<T: AtomicValue>(
+    fn fetch<T: AtomicValue, const OP: u32>(
         &self,
-        context: &mut udma_rma,
-        word: *mut c_void,
+        (context, word, out): (&mut udma_rma, *mut c_void, &mut MaybeUninit<udma_value>),
         at: impl Into<Route>,
-        out: &mut MaybeUninit<udma_value>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        out.write(udma_value::new(context.fetch(word, self.parse()?, at)?));
+        out.write(udma_value::new(context.fetch(word, self.parse::<T, OP>()?, at)?));
         Ok(())
     }
 
     #[inline(never)]
-    fn update<T: AtomicValue>(
+    fn update<T: AtomicValue, const OP: u32>(
         &self,
-        context: &mut udma_rma,
-        word: *mut c_void,
+        (context, word): (&mut udma_rma, *mut c_void),
         at: impl Into<Route>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        Ok(context.update(word, self.parse()?, at)?)
+        Ok(context.update(word, self.parse::<T, OP>()?, at)?)
     }
 
     #[inline(never)]
-    fn start<T: AtomicValue>(
+    fn start<T: AtomicValue, const OP: u32>(
         &self,
-        context: &mut udma_rma,
-        word: *mut c_void,
+        (context, word, out): (&mut udma_rma, *mut c_void, &mut MaybeUninit<udma_pending>),
         at: impl Into<Route>,
-        out: &mut MaybeUninit<udma_pending>,
     ) -> Result
     where
         Pending<T>: Into<udma_pending>,
     {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        out.write(context.fetch_nbi(word, self.parse()?, at)?.into());
+        out.write(context.fetch_nbi(word, self.parse::<T, OP>()?, at)?.into());
         Ok(())
     }
 
@@ -137,7 +139,7 @@ impl udma_amo {
         at: impl Into<Route>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
-        Ok(context.fetch_into_nbi(local, word, self.parse()?, at)?)
+        Ok(context.fetch_into_nbi(local, word, self.parse::<T, ANY>()?, at)?)
     }
 }
 
@@ -209,7 +211,7 @@ pub extern "C" fn udma_atomic_fetch(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo, out);
-        with_atomic!(amo.r#type, T => with_route!(at => amo.fetch::<T>(context, word, at, out)))
+        dispatch!(amo.fetch(context, word, out; at))
     })
 }
 
@@ -223,7 +225,7 @@ pub extern "C" fn udma_atomic_update(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo);
-        with_atomic!(amo.r#type, T => with_route!(at => amo.update::<T>(context, word, at)))
+        dispatch!(amo.update(context, word; at))
     })
 }
 
@@ -238,7 +240,7 @@ pub extern "C" fn udma_atomic_fetch_nbi(
 ) -> udma_result {
     on(rma, |context| {
         given!(amo, out);
-        with_atomic!(amo.r#type, T => with_route!(at => amo.start::<T>(context, word, at, out)))
+        dispatch!(amo.start(context, word, out; at))
     })
 }
 
@@ -257,7 +259,7 @@ pub unsafe extern "C" fn udma_atomic_fetch_into_nbi(
         with_atomic!(amo.r#type, T => {
             // SAFETY: the caller's promise.
             let local = unsafe { until_quiet(local, 1) }?;
-            with_route!(at => amo.fetch_into::<T>(context, local, word, at))
+            amo.fetch_into::<T>(context, local, word, unpack(at))
         })
     })
 }

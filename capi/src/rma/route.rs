@@ -14,6 +14,22 @@ pub type udma_route = u64;
 /// In place of a relay: the direct link.
 pub const UDMA_NO_RELAY: u32 = u32::MAX;
 
+/// Evaluates `body` with `route` unpacked. A bare PE gets a copy of the code, as in Rust, which
+/// spares it the checks of relay and queue pair.
+macro_rules! with_route {
+    ($route:ident => $body:expr) => {
+        if let Ok(pe) = u32::try_from($route) {
+            let $route = pe as usize;
+            $body
+        } else {
+            let $route = $crate::rma::route::unpack($route);
+            $body
+        }
+    };
+}
+
+pub(super) use with_route;
+
 /// The PE is in bits 0 to 31, the relay plus one in bits 32 to 47, and the queue pair above them.
 #[inline(always)]
 pub(crate) fn unpack(route: udma_route) -> Route {

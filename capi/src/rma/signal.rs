@@ -35,6 +35,15 @@ pub struct udma_signal {
 }
 
 impl udma_signal {
+    /// The signal, if it stores 64 bits.
+    #[inline(always)]
+    pub(super) fn plain(&self, context: &udma_rma) -> Result<Option<Signal>> {
+        let is_plain = self.op == udma_signal_op::UDMA_SIGNAL_SET as u32;
+        is_plain
+            .then(|| Self { op: udma_signal_op::UDMA_SIGNAL_SET as u32, ..*self }.parse(context))
+            .transpose()
+    }
+
     #[inline(always)]
     pub(super) fn parse(&self, context: &udma_rma) -> Result<Signal> {
         let &Self { word, value, op } = self;

@@ -82,6 +82,10 @@ pub unsafe extern "C" fn udma_put_signal(
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
         let local = unsafe { input("local", local.cast(), len) }?;
+        // The commonest signal and route have a copy of their own, as in Rust.
+        if let (Some(signal), Ok(pe)) = (signal.plain(context)?, u32::try_from(to)) {
+            return Ok(context.put_signal(remote, local, signal, pe as usize)?);
+        }
         let signal = signal.parse(context)?;
         Ok(context.put_signal(remote, local, signal, unpack(to))?)
     })

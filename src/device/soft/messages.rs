@@ -6,9 +6,10 @@ use std::convert::Infallible;
 use zerocopy::FromZeros;
 
 use super::Halt;
+use super::courier::Opening;
 use super::execute::each_piece;
 use super::origin::Origin;
-use super::outbox::{Opening, Outbox};
+use super::outbox::Outbox;
 use super::windows::Way;
 use crate::cq::{self, Arrival, Cqe, Status};
 use crate::mapping::SharedBytes;
@@ -81,7 +82,8 @@ impl Messages {
             self.switch(to, origin)?;
         }
         let outbox = self.last.as_deref_mut().ok_or(Halt::Stalled)?;
-        let opening = outbox.opening::<QUICK>().ok_or(Halt::NoReceive(to.tpn, to.key.id))?;
+        let opening =
+            outbox.courier.opening::<QUICK>().ok_or(Halt::NoReceive(to.tpn, to.key.id))?;
         Ok((outbox, opening))
     }
 
@@ -129,9 +131,13 @@ impl Messages {
             }
             envelope.set_status(if fits { Status::Success } else { Status::LocalLength });
             if fits && !{ envelope.head }.inline() {
-                outbox.body(opening.offer, body).into_iter().for_each(|place| letter.fill(place));
+                outbox
+                    .courier
+                    .body(opening.offer, body)
+                    .into_iter()
+                    .for_each(|place| letter.fill(place));
             }
-            if outbox.take(opening, envelope) {
+            if outbox.courier.take(opening, envelope) {
                 // A write with an immediate has been counted as a write.
                 if !matches!(letter.arrival, Arrival::WriteImm(_)) {
                     outbox.tally.count(1, body as u64);

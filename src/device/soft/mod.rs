@@ -8,7 +8,7 @@
 //! | `group`, `jetty`, `completions`, `baton` | CQs and queues, their hooks, and which thread runs them |
 //! | `send`, `shape`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
 //! | `origin`, `windows`, `paths`, `calls` | Finding and reaching peers' segments |
-//! | `messages`, `outbox`, `rnr`, `inbox`, `roster`, `receive`, `receivers` | Messages |
+//! | `messages`, `outbox`, `courier`, `rnr`, `inbox`, `roster`, `receive`, `receivers` | Messages |
 //! | `exports`, `adopt`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
 //! | `node`, `service`, `fork` | The state of one opened device, its thread, and its process |
 //! | `config`, `name`, `controls`, `faults`, `traffic` | Settings, and what tests can do to it |
@@ -20,6 +20,7 @@ mod calls;
 mod completions;
 mod config;
 mod controls;
+mod courier;
 mod execute;
 mod exports;
 mod faults;

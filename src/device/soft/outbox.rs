@@ -2,42 +2,23 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use super::Halt;
-use super::completions::ALL_WORDS;
-use super::inbox::{Alarm, Channel, Claim, Inbox, Offer};
+use super::courier::Courier;
+use super::inbox::{Alarm, Channel, Claim, Inbox};
 use super::node::raise;
 use super::origin::Origin;
 use super::shm::{Generation, Shm};
 use super::traffic::Tally;
 use super::windows::{KnownWay, Way};
 use super::wire::{Answer, Ask, Line, Parcel};
-use crate::cq::{Cqe, Status};
-use crate::mapping::SharedBytes;
-use crate::sqe::{Counter, Depth};
-
-/// How many messages ahead a stream fetches the lines that it will need.
-const AHEAD: u32 = 8;
-
-/// An offer that nobody has taken.
-#[derive(Clone, Copy)]
-pub(super) struct Opening {
-    pub(super) offer: Offer,
-    /// The claim that it would replace.
-    earlier: Claim,
-}
+use crate::cq::Status;
+use crate::sqe::Depth;
 
 pub(super) struct Outbox {
     pub(super) known: KnownWay,
     pub(super) tally: Arc<Tally>,
-    inbox: Inbox,
-    channel: Channel,
-    number: u32,
-    /// No offer before this one is open.
-    next: Counter,
-    /// The offer last read. Each is read after the send before it, when nobody waits for its line.
-    offer: Offer,
+    pub(super) courier: Courier,
     /// The inbox's, for as long as the path is to know of it.
     generation: Arc<Generation>,
     checked_generation: u64,
@@ -75,16 +56,13 @@ impl Outbox {
                 .ok()
         };
         let (inbox, channel) = (Inbox::new(map()?, depth).ok()?, Channel::new(map()?, depth).ok()?);
+        let number = Some(head.channel).filter(|&number| number != Claim::WITHDRAWN)?;
         Some(Self {
             known: way.into(),
-            next: Counter(inbox.claim(Counter(0)).turn()) + 1,
-            offer: inbox.offer(Counter(0)),
             tally,
             generation: Arc::new(inbox.shm.header.generation.clone()),
             checked_generation: u64::MAX,
-            inbox,
-            channel,
-            number: Some(head.channel).filter(|&number| number != Claim::WITHDRAWN)?,
+            courier: Courier::new(inbox, channel, number),
             events: fds.next(),
             raised: 0,
             _line: line,
@@ -100,7 +78,7 @@ impl Outbox {
             if generation == 0 {
                 return Err(Status::RemoteAccessAbort);
             }
-            origin.check_route(way.eid, &self.inbox.shm.header)?;
+            origin.check_route(way.eid, self.courier.header())?;
             self.checked_generation = generation;
         }
         Ok(())
@@ -109,48 +87,7 @@ impl Outbox {
     /// Whether the receiver is known to be still there.
     #[inline(always)]
     pub(super) fn is_current(&self) -> bool {
-        self.inbox.shm.header.generation.get() == self.checked_generation
-    }
-
-    /// The first open offer, if there is one. With `QUICK` it looks only where it expects one.
-    #[inline(always)]
-    pub(super) fn opening<const QUICK: bool>(&mut self) -> Option<Opening> {
-        let depth = self.inbox.depth().get();
-        // A bound, against a peer that keeps the claims moving; the caller will look again.
-        for _ in 0..if QUICK { 1 } else { 3 * depth } {
-            let earlier = self.inbox.claim(self.next);
-            if Counter(earlier.turn()) + depth != self.next {
-                self.next = Counter(earlier.turn()) + 1;
-                continue;
-            }
-            if self.offer.turn() != self.next.0 {
-                self.offer = self.inbox.offer(self.next);
-            }
-            return (self.offer.turn() == self.next.0)
-                .then_some(Opening { offer: self.offer, earlier });
-        }
-        None
-    }
-
-    /// The place for a body that is too long for its envelope.
-    #[inline(always)]
-    pub(super) fn body(&self, offer: Offer, len: usize) -> Option<&SharedBytes> {
-        self.channel.body(Counter(offer.turn()), len)
-    }
-
-    /// Takes an offer for `envelope` and any body, unless another sender gets there first.
-    #[inline(always)]
-    pub(super) fn take(&mut self, Opening { offer, earlier }: Opening, envelope: Cqe) -> bool {
-        let turn = Counter(offer.turn());
-        self.channel.envelopes.slot(turn).publish::<ALL_WORDS>(envelope);
-        if !self.inbox.take(earlier, self.number) {
-            return false;
-        }
-        self.channel.send_express(turn, envelope);
-        self.channel.prefetch_express(turn + AHEAD, true);
-        self.inbox.prefetch_offer(turn + 2 * AHEAD);
-        (self.next, self.offer) = (turn + 1, self.inbox.offer(turn + 1));
-        true
+        self.courier.header().generation.get() == self.checked_generation
     }
 
     /// Raises the receiver's event after a delivery, if it has asked for that.
@@ -158,7 +95,7 @@ impl Outbox {
     /// The alarm is left set: were a sender to clear it and then stop, no other would raise it.
     #[inline(always)]
     pub(super) fn announce(&mut self, solicited: bool) {
-        let alarm = self.inbox.shm.header.armed.load(SeqCst);
+        let alarm = self.courier.alarm();
         if alarm != 0 {
             self.sound(alarm, solicited);
         }

@@ -3,6 +3,9 @@
 //! The device's thread admits them and sees them hang up. The queue's owner works from a copy, so
 //! that it takes a lock only when they have changed.
 
+#[cfg(all(test, feature = "loom"))]
+mod models;
+
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 

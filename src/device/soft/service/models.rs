@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use loom::thread::JoinHandle;
 
 use super::super::baton::Baton;
-use super::super::completions::{CqWriter, blank_cqe};
+use super::super::completions::{ALL_WORDS, CqWriter, blank_cqe};
 use super::super::{Config, Soft};
 use super::*;
 use crate::cq::{CompletionRing, Cqe};
@@ -93,7 +93,7 @@ fn completion_ring() -> (impl FnMut(u32) + Send, impl FnMut(u32)) {
     let mut reader = CompletionRing::new(parts, depth).unwrap();
     let push = move |number| {
         until(|| writer.has_room().then_some(()));
-        writer.push(Cqe { byte_count: number, ..blank_cqe(Id::from_bits(0)) });
+        writer.push::<ALL_WORDS>(Cqe { byte_count: number, ..blank_cqe(Id::from_bits(0)) });
     };
     (push, move |number: u32| assert_eq!({ until(|| reader.pop()).byte_count }, number))
 }
