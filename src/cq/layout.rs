@@ -89,6 +89,7 @@ impl Cqe {
     /// This and [`Self::from_words`] go by halves, since some fields straddle two words. A CQE would
     /// otherwise pass through the stack, where loads that straddle two stores stall.
     #[inline(always)]
+    #[expect(clippy::many_single_char_names, reason = "a loop would keep the CQE in memory")]
     pub(crate) fn to_words(self) -> [u64; 8] {
         let [a, b, c, d, e, f, g, h]: [[u32; 2]; 8] = transmute!(self);
         let join = |[low, high]: [u32; 2]| u64::from(high) << 32 | u64::from(low);
@@ -96,6 +97,7 @@ impl Cqe {
     }
 
     #[inline(always)]
+    #[expect(clippy::many_single_char_names, reason = "as above")]
     pub(crate) fn from_words([a, b, c, d, e, f, g, h]: [u64; 8]) -> Self {
         let split = |word: u64| [word as u32, (word >> 32) as u32];
         transmute!([split(a), split(b), split(c), split(d), split(e), split(f), split(g), split(h)])

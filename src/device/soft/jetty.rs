@@ -98,8 +98,9 @@ fn hook(
         Counter(pi)
     };
     match group.node.config.schedule {
-        // SAFETY: this is one of the group's hooks.
+        // The first queue has a copy of the code, which knows where it is.
         Schedule::Inline if index == 0 => {
+            // SAFETY: this is one of the group's hooks.
             opener.hook(move || unsafe { group.run_inline(0, latched()) })
         }
         // SAFETY: as above.
@@ -178,7 +179,7 @@ impl Jetty for SoftJetty {
     fn restart(&mut self) -> Result<()> {
         self.group.node.opener.check()?;
         self.receive(|receivers| receivers.restart(self.id));
-        self.with_unit(|unit, _| unit.as_mut().map(|unit| unit.restart()).and(None));
+        self.with_unit(|unit, _| unit.as_mut().map(SendUnit::restart).and(None));
         Ok(())
     }
 

@@ -51,8 +51,9 @@ impl Letter<'_> {
     #[inline(always)]
     fn fill(&self, place: &SharedBytes) {
         let Ok(()) = each_piece::<Infallible>(self.body, |offset, piece| {
-            let part = place.get(offset, piece.bytes().len());
-            part.into_iter().for_each(|part| part.copy_from(piece.bytes()));
+            if let Some(part) = place.get(offset, piece.bytes().len()) {
+                part.copy_from(piece.bytes());
+            }
             Ok(())
         });
     }

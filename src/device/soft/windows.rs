@@ -137,8 +137,7 @@ impl Windows {
     #[inline(always)]
     pub(super) fn hit(&self, way: Way) -> Option<&Window> {
         let window = match &self.first {
-            [Some(window), _] if window.known.is(way) => window,
-            [_, Some(window)] if window.known.is(way) => window,
+            [Some(window), _] | [_, Some(window)] if window.known.is(way) => window,
             _ => {
                 rare();
                 let window = self.table.get(self.place(&way))?.as_deref();
