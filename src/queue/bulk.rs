@@ -53,9 +53,9 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         }
         send.failure = None;
         let mut bulk = Bulk { lent: Lent(self), halves: Default::default(), base: 0 };
-        let (mut items, mut added) = (items.into_iter().peekable(), Ok(()));
+        let (mut items, mut added) = (items.into_iter(), Ok(()));
         while let (Ok(()), Some((request, local))) = (&added, items.next()) {
-            added = bulk.add(request, local, items.peek().is_none());
+            added = bulk.add(request, local, items.size_hint().1 == Some(0));
         }
         // Whatever was refused, the pieces before it are on their way. Only a time-out is final.
         match added {
@@ -75,7 +75,26 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
                 self.stage(Request { payload: Payload::Inline(bytes), ..request }, is_last)
             };
         }
-        let direct = queue.can_lend(&request, local);
+        let (direct, bytes) = (queue.can_lend(&request, local), local.bytes());
+        if direct && bytes.len() as u64 <= queue.send.limits.max_bytes(request.op.opcode()) {
+            let sges = [Sge::of(bytes.as_ptr())?];
+            // SAFETY: as in `add_pieces`.
+            return unsafe {
+                self.stage(Request { payload: Payload::Sges(&sges), ..request }, is_last)
+            };
+        }
+        self.add_pieces(request, local, direct, is_last)
+    }
+
+    #[inline(never)]
+    fn add_pieces(
+        &mut self,
+        request: Request<'static>,
+        local: Borrowed<'a>,
+        direct: bool,
+        is_last: bool,
+    ) -> Result<()> {
+        let queue = self.lent.0.queue();
         let most = if direct { usize::MAX } else { HALF };
         for (offset, len, request) in
             Pieces::new(request, local.bytes().len(), most, &queue.send.limits)?

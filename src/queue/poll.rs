@@ -123,7 +123,10 @@ impl QueueGroup {
         if let Some(completion) = self.poll_plain() {
             return Ok(Some(completion));
         }
-        Ok(if self.gather(1)? == 0 { None } else { self.next_absorbed() })
+        if self.completions.is_empty() {
+            self.gather(1)?;
+        }
+        Ok(self.next_absorbed())
     }
 
     /// The next completion, if it can go straight from the ring to the caller.
@@ -158,9 +161,12 @@ impl QueueGroup {
 
     #[inline(never)]
     fn next_absorbed(&mut self) -> Option<Completion> {
-        let completion = self.completions.pop_front();
+        if self.completions.len() != 1 {
+            return self.completions.pop_front();
+        }
+        let last = self.completions.pop_front();
         self.choose_run();
-        completion
+        last
     }
 
     /// Lets runs of the current queue go straight to the caller, unless others must come first.
@@ -207,10 +213,8 @@ impl QueueGroup {
         {
             return None;
         }
-        // The same value, in a form that tells the compiler which bits are known.
-        let cqe = Cqe { head: (head & !KIND | PLAIN).into(), ..cqe };
         let index = self.find(cqe.local_id())?;
-        let message = self.queues.get_mut(index)?.receive.as_mut()?.settle(&cqe)?;
+        let message = self.queues.get_mut(index)?.receive.as_mut()?.settle::<true>(&cqe)?;
         self.receive_cq.advance(1);
         Some(message)
     }
@@ -233,7 +237,7 @@ impl QueueGroup {
         tracing::trace!(queue = %cqe.local_id(), slot = { cqe.head }.entry_idx(), status = cqe.status().name(), len = { cqe.byte_count }, "receive CQE");
         let queue = self.find(cqe.local_id()).and_then(|index| self.queues[index].receive.as_mut());
         let mut message = queue
-            .and_then(|queue| queue.settle(&cqe))
+            .and_then(|queue| queue.settle::<false>(&cqe))
             .ok_or_else(|| root_cause(&mut *self.control, stray(&cqe)))?;
         if let (Arrival::SendInv(key), Status::Success) = (message.arrival, message.status)
             && !self.provider.invalidate(key)

@@ -115,28 +115,35 @@ impl ReceiveQueue {
         Ok(())
     }
 
-    /// Ends the receive that `cqe` names, if it is outstanding.
+    /// Ends the receive that `cqe` names, if it is outstanding. With `PLAIN` the caller has seen
+    /// that it reports a plain send that arrived whole.
     #[inline(always)]
-    pub(super) fn settle(&mut self, cqe: &Cqe) -> Option<Message> {
+    pub(super) fn settle<const PLAIN: bool>(&mut self, cqe: &Cqe) -> Option<Message> {
         let slot = { cqe.head }.entry_idx().into();
         let mut message = self.retire(slot)?;
         (message.sender_eid, message.sender_queue) =
             (Eid::from_words(cqe.remote_eid), { cqe.origin }.remote_id());
-        message.status = self.place(slot, cqe, &mut message).unwrap_or_else(Status::from);
+        message.status = self.place::<PLAIN>(slot, cqe, &mut message).unwrap_or_else(Status::from);
         Some(message)
     }
 
     /// Checks a message's length against its slot, and copies in any bytes that came in the CQE.
     #[inline(always)]
-    fn place(&mut self, slot: u32, cqe: &Cqe, message: &mut Message) -> Result<Status, CqeError> {
-        let (status, len) = (cqe.status(), cqe.byte_count as usize);
+    fn place<const PLAIN: bool>(
+        &mut self,
+        slot: u32,
+        cqe: &Cqe,
+        message: &mut Message,
+    ) -> Result<Status, CqeError> {
+        let (status, len) =
+            (if PLAIN { Status::Success } else { cqe.status() }, cqe.byte_count as usize);
         if let Status::Invalid { .. } = status {
             return Ok(status);
         }
-        if !{ cqe.head }.receive() {
+        if !PLAIN && !{ cqe.head }.receive() {
             return Ok(Status::UnsupportedOpcode);
         }
-        message.arrival = cqe.arrival()?;
+        message.arrival = if PLAIN { Arrival::Send } else { cqe.arrival()? };
         let (inline, note) = (cqe.inline(message.arrival)?, self.indices.note(Counter(slot)));
         if status.is_success()
             && (inline.is_some() || !matches!(message.arrival, Arrival::WriteImm(_)))

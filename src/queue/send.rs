@@ -267,6 +267,7 @@ impl SendQueue {
     }
 
     /// Ends every WQE whose last block is before `end`.
+    #[inline(always)]
     pub(super) fn retire_until(
         &mut self,
         end: Counter,

@@ -10,7 +10,7 @@ use crate::hint::rare;
 use crate::mapping::{Notes, Slots};
 use crate::memory::Buffer;
 use crate::sqe::layout::Control;
-use crate::sqe::{Block, Counter, Depth, Id, Limits, Request};
+use crate::sqe::{Block, Counter, Depth, Id, Limits, Payload, Request};
 
 /// All that a post changes. A batch works on a copy, which can stay in registers.
 #[derive(Clone, Copy)]
@@ -88,6 +88,30 @@ impl Stage<'_> {
     /// The request's SGEs must be fit for the device to use until it ends.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) unsafe fn write(
+        self,
+        request: Request<'_>,
+        audience: Audience,
+        id: u64,
+        buffer: &mut Option<Buffer>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // A word is the commonest payload, so it has a copy of the code that knows its length.
+            if let Payload::Inline(bytes) = request.payload
+                && let Ok(word) = <&[u8; 8]>::try_from(bytes)
+            {
+                let request = Request { payload: Payload::Inline(word), ..request };
+                return self.write_as_it_is(request, audience, id, buffer);
+            }
+            self.write_as_it_is(request, audience, id, buffer)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::write`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn write_as_it_is(
         self,
         request: Request<'_>,
         audience: Audience,

@@ -7,7 +7,7 @@ use super::local::{Direction, Near};
 use super::pending::{Retry, Ticket};
 use super::{Amo, AtomicValue, Context, Error, Local, Pending, Result, Sym};
 use crate::qp_table::{Link, Route, Routing};
-use crate::sqe::{Element, Limits, Operator, Payload, Reduce, Request, Sge};
+use crate::sqe::{Element, Flags, Limits, Operator, Payload, Reduce, Request, Sge};
 
 impl Open<'_> {
     /// Posts the next WQE of an atomic, for which there is room. A loop needs a ticket.
@@ -143,7 +143,8 @@ impl Open<'_> {
             return None;
         };
         let cell = [self.books.ledger.cell(ticket, amo.width)];
-        let request = Request::new(op, word.target, Payload::Sges(&cell)).with_flags(self.flags);
+        let request =
+            Request::new(op, word.target, Payload::Sges(&cell)).with_flags(Flags::RELAXED);
         // SAFETY: the cells are registered, and outlive the queues.
         unsafe { self.post_quickly(ticket, request) }
     }

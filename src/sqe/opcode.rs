@@ -91,7 +91,7 @@ impl Opcode {
 
     /// The length in blocks of a WQE whose SGEs or inline bytes take up `payload_bytes`.
     #[inline(always)]
-    pub(super) const fn blocks(self, payload_bytes: usize) -> usize {
+    pub(crate) const fn blocks(self, payload_bytes: usize) -> usize {
         match self {
             Self::Nop | Self::WriteAtomicAdd => 1,
             Self::Cas | Self::Faa => 2,

@@ -64,6 +64,13 @@ impl Step<'_> {
         }
     }
 
+    /// Its window and its bytes, if they are known and mapped here.
+    #[inline(always)]
+    fn mapped<'w>(&self, windows: &'w Windows) -> Result<(&'w Window, &'w SharedBytes), Halt> {
+        let window = windows.hit(self.way).ok_or(Halt::Stalled)?;
+        Ok((window, window.reach(self.addr, self.len, self.action)?.ok_or(Halt::Stalled)?))
+    }
+
     /// Does it to memory that is mapped here. `unflushed` is [`Executor::unflushed`].
     #[inline(always)]
     fn apply(self, remote: &SharedBytes, unflushed: &mut bool) -> Result<(), Status> {
@@ -327,12 +334,8 @@ impl Executor {
         let signal =
             Step { way, addr: word.addr, len: 8, action, local, combine: None, is_data: false };
         if QUICK {
-            let reach = |step: &Step<'_>| {
-                let window = self.windows.hit(step.way).filter(|_| !self.moved)?;
-                Some((window, window.reach(step.addr, step.len, step.action).ok()??))
-            };
-            let ((window, remote), (_, word)) =
-                reach(&data).zip(reach(&signal)).ok_or(Halt::Stalled)?;
+            let windows = Some(&self.windows).filter(|_| !self.moved).ok_or(Halt::Stalled)?;
+            let ((window, remote), (_, word)) = (data.mapped(windows)?, signal.mapped(windows)?);
             data.count::<QUICK>(window, self.weight);
             data.apply(remote, &mut self.unflushed)?;
             return Ok(signal.apply(word, &mut self.unflushed)?);

@@ -16,6 +16,7 @@ use crate::cq::{Cqe, Status};
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping, Ring};
 use crate::provider::JettySpec;
+use crate::sqe::layout::Control;
 use crate::sqe::{
     Block, Counter, Decoded, Id, Limits, MAX_BLOCKS, Opcode, Outline, Request, RequestError,
 };
@@ -195,24 +196,29 @@ impl SendUnit {
         let first = self.ring.slot(self.ci);
         let control = first.read(0);
         macro_rules! shapes {
-            ($($blocks:literal: $($opcode:ident $form:ident),*;)*) => {$(
-                if are_rung($blocks) {$({
-                    const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form);
-                    #[inline(never)]
-                    fn take(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
-                        unit.take_shape::<$blocks>(SHAPE, control, cq)
-                    }
-                    if SHAPE.fits(control, |word| first.read(word)) {
-                        return take(self, control, cq);
-                    }
-                })*}
-            )*};
+            ($opcode:ident: $($form:ident in $blocks:literal),*) => {{$({
+                const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form, $blocks);
+                #[inline(never)]
+                fn take(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
+                    unit.take_shape::<$blocks>(SHAPE, control, cq)
+                }
+                if SHAPE.fits(control, |word| first.read(word)) && are_rung($blocks) {
+                    return take(self, control, cq);
+                }
+            })*}};
         }
-        shapes! {
-            1: Write Word, Read WordSge, Write OneSge, Read OneSge, Nop Nothing, Send Word,
-                Write Short, Send Short;
-            2: Faa WordSge, Cas WordSge, WriteNotify Word, WriteNotify OneSge, Faa OneSge,
-                Cas OneSge;
+        shapes!(Write: Word in 1);
+        match Opcode::from_repr(Control::from(control).opcode()) {
+            Some(Opcode::Write) => {
+                shapes!(Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4)
+            }
+            Some(Opcode::Read) => shapes!(Read: WordSge in 1, OneSge in 1),
+            Some(Opcode::Faa) => shapes!(Faa: WordSge in 2, OneSge in 2),
+            Some(Opcode::Cas) => shapes!(Cas: WordSge in 2, OneSge in 2),
+            Some(Opcode::WriteNotify) => shapes!(WriteNotify: Word in 2, OneSge in 2, Inline in 2),
+            Some(Opcode::Send) => shapes!(Send: Word in 1, Inline in 1, OneSge in 1),
+            Some(Opcode::Nop) => shapes!(Nop: Nothing in 1),
+            _ => {}
         }
         false
     }

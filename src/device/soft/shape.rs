@@ -3,9 +3,6 @@
 use crate::sqe::layout::{Control, Route};
 use crate::sqe::{Block, JettyType, Opcode, Outline, Sge};
 
-/// The most inline bytes of [`Form::Short`].
-const SHORT: usize = 15;
-
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Nothing,
@@ -14,8 +11,8 @@ pub(super) enum Form {
     WordSge,
     /// 8 inline bytes.
     Word,
-    /// Up to [`SHORT`] inline bytes.
-    Short,
+    /// Any inline bytes that make the WQE as long as its shape.
+    Inline,
 }
 
 /// An opcode and a form of payload, for a plain jetty and with no reduce: some bits of a WQE.
@@ -23,13 +20,14 @@ pub(super) enum Form {
 pub(super) struct Shape {
     opcode: Opcode,
     form: Form,
+    blocks: usize,
     /// The bits of the first word that are known, and their values.
     mask: u64,
     control: u64,
 }
 
 impl Shape {
-    pub(super) const fn new(opcode: Opcode, form: Form) -> Self {
+    pub(super) const fn new(opcode: Opcode, form: Form, blocks: usize) -> Self {
         const LEN: u16 = (1 << 10) - 1;
         let mask = Control::new().with_opcode(u8::MAX).with_inline(true).with_udf(true);
         let control = Control::new().with_opcode(opcode as u8);
@@ -40,17 +38,25 @@ impl Shape {
         let (mask, control) = match form {
             Form::Nothing | Form::OneSge | Form::WordSge => (mask, control),
             Form::Word => (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(8)),
-            Form::Short => (mask.with_inline_len(LEN - SHORT as u16), control.with_inline(true)),
+            Form::Inline => (mask, control.with_inline(true)),
         };
-        Self { opcode, form, mask: mask.into_bits(), control: control.into_bits() }
+        Self { opcode, form, blocks, mask: mask.into_bits(), control: control.into_bits() }
     }
 
     /// Whether a WQE that starts with `control` may have this shape. `word` reads its first block.
     #[inline(always)]
     pub(super) fn fits(self, control: u64, word: impl Fn(usize) -> u64) -> bool {
         control & self.mask == self.control
-            && (!matches!(self.form, Form::WordSge)
-                || word(self.opcode.payload_offset() / 8) as u32 == 8)
+            && match self.form {
+                Form::WordSge => word(self.opcode.payload_offset() / 8) as u32 == 8,
+                Form::Inline => self.is_as_long(Control::from(control).inline_len().into()),
+                _ => true,
+            }
+    }
+
+    #[inline(always)]
+    fn is_as_long(self, inline_bytes: usize) -> bool {
+        self.opcode.blocks(inline_bytes) == self.blocks
     }
 
     /// The WQE that starts with a `control` that fits, and its outline, if it has this shape.
@@ -68,6 +74,7 @@ impl Shape {
             blocks[index / 8].0[index % 8] = word(index);
         }
         let has_one_sge = Route::from(blocks[0].0[1]).sge_num() == 1;
+        let inline_len = blocks[0].control().inline_len().into();
         let (inline, payload_bytes) = match self.form {
             Form::Nothing => (false, 0),
             Form::OneSge if has_one_sge => (false, size_of::<Sge>()),
@@ -75,8 +82,8 @@ impl Shape {
                 blocks[payload / 8].0[payload % 8] = 8;
                 (false, size_of::<Sge>())
             }
-            Form::OneSge | Form::WordSge => return None,
-            Form::Word | Form::Short => (true, blocks[0].control().inline_len().into()),
+            Form::Word | Form::Inline if self.is_as_long(inline_len) => (true, inline_len),
+            _ => return None,
         };
         Some((blocks, Outline { opcode: self.opcode, inline, reduces: false, payload_bytes }))
     }
@@ -86,6 +93,7 @@ impl Shape {
     fn words(self) -> usize {
         let payload = match (self.form, self.opcode) {
             (Form::Nothing, _) => return 1,
+            (Form::Inline, _) => return 8 * self.blocks,
             (Form::Word, _) => 1,
             (_, Opcode::Faa) => 3,
             (Form::WordSge, Opcode::Cas) => 4,
