@@ -1,4 +1,4 @@
-//! A flag hand-over between two ranks on `soft`, beside plain atomic flags.
+//! A flag hand-over and a barrier between two ranks on `soft`, beside plain atomic flags.
 //!
 //! Where the two flags lie decides how many cache misses a hand-over takes, so both sides are
 //! timed both ways: with one line that holds both flags, and with a line for each.
@@ -40,19 +40,49 @@ fn play<S>(me: usize, side: &mut S, set: impl Fn(&mut S, u32), wait: impl Fn(&mu
     time(2 * TRIPS, || trips(100..100 + TRIPS))
 }
 
+#[derive(Default)]
+#[repr(align(128))]
+struct Lines([AtomicU64; 32]);
+
+fn spin_until(word: &AtomicU64, number: u32) {
+    while !(0..SPINS).any(|_| word.load(Acquire) >= number.into()) {
+        thread::yield_now();
+    }
+}
+
+/// One side of a run of barriers, which are given their numbers. Returns the time of one.
+#[inline(always)]
+fn meet(mut barrier: impl FnMut(u32)) -> f64 {
+    (1..100).for_each(&mut barrier);
+    time(2 * TRIPS, || (100..100 + 2 * TRIPS).for_each(&mut barrier))
+}
+
+/// The least that a barrier of writes can do: one store to the other's line, and a look at its own.
+fn plain_barrier() -> f64 {
+    let lines = Lines::default();
+    let side = |me: usize| {
+        meet(|number| {
+            lines.0[(1 - me) * 16].store(number.into(), Release);
+            spin_until(&lines.0[me * 16], number);
+        })
+    };
+    beside(|| _ = side(1), || side(0))
+}
+
+fn barrier(ranks: &[Mutex<Rma>]) -> f64 {
+    let side = |me: usize| {
+        let rma = &mut *ranks[me].lock().unwrap();
+        meet(|_| rma.barrier().unwrap())
+    };
+    beside(|| _ = side(1), || side(0))
+}
+
 /// Two words that are `distance` words apart.
 fn plain(distance: usize) -> f64 {
-    #[derive(Default)]
-    #[repr(align(128))]
-    struct Lines([AtomicU64; 32]);
     let lines = Lines::default();
     let side = |me: usize| {
         let (mine, theirs) = (&lines.0[me * distance], &lines.0[(1 - me) * distance]);
-        let wait = |(): &mut (), number: u32| {
-            while !(0..SPINS).any(|_| mine.load(Acquire) >= number.into()) {
-                thread::yield_now();
-            }
-        };
+        let wait = |(): &mut (), number: u32| spin_until(mine, number);
         play(me, &mut (), |(), number| theirs.store(number.into(), Release), wait)
     };
     beside(|| _ = side(1), || side(0))
@@ -90,6 +120,11 @@ fn main() {
         row("hand-over, both flags in one line"),
         Role::Limit,
         &[("plain atomics", &|| plain(4)), ("sync flags, on rank 0", &|| flags(&ranks, |_| 0))],
+    );
+    compare(
+        row("barrier"),
+        Role::Limit,
+        &[("plain atomics", &plain_barrier), ("rma", &|| barrier(&ranks))],
     );
     // Leaving is collective.
     thread::scope(|scope| {

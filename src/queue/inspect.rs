@@ -4,7 +4,7 @@ use std::borrow::BorrowMut;
 use std::fmt::Write;
 
 use super::group::Queue;
-use super::send::{Audience, SendQueue};
+use super::send::SendQueue;
 use super::{QueueGroup, QueuePair};
 use crate::error::{Error, Incident};
 use crate::sqe::{Block, Counter, Decoded, MAX_BLOCKS, Summary};
@@ -22,11 +22,8 @@ impl SendQueue {
     /// The outstanding request whose last block is `last`.
     #[cold]
     pub(super) fn incident(&mut self, last: Counter) -> Option<Incident> {
-        // The notes of a WQE's other blocks say where it starts.
-        let before = self.ring.note(last - 1);
-        let start = Audience::Nobody.mark(before.due);
-        let is_long = before.label.audience == Audience::Nobody && last - start < MAX_BLOCKS as u32;
-        self.incident_at(if is_long { start } else { last })
+        let start = self.start_of(last);
+        self.incident_at(start)
     }
 
     fn incident_at(&self, index: Counter) -> Option<Incident> {

@@ -143,6 +143,13 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         self.queue_mut().send.ring_if_held();
     }
 
+    /// [`Self::ring_held`], with a completion for the last of the requests that were held.
+    #[inline]
+    pub(crate) fn ring_held_signalled(&mut self) {
+        self.queue_mut().send.signal_held();
+        self.ring_held();
+    }
+
     /// Makes sure that a CQE will follow the last request.
     pub(crate) fn close_tail(&mut self) {
         self.queue_mut().close_tail();

@@ -14,7 +14,7 @@ use crate::mapping::Ring;
 use crate::memory::Buffer;
 use crate::provider::SendParts;
 use crate::sqe::layout::Control;
-use crate::sqe::{Block, Counter, Depth, Id, Limits, Opcode};
+use crate::sqe::{Block, Counter, Depth, Id, Limits, MAX_BLOCKS, Opcode};
 
 /// Whether a queue pair takes requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -217,6 +217,36 @@ impl SendQueue {
         if self.is_held {
             self.ring();
         }
+    }
+
+    /// The first block of the outstanding WQE whose last block is `last`.
+    #[inline(always)]
+    pub(super) fn start_of(&mut self, last: Counter) -> Counter {
+        // The notes of a WQE's other blocks say where it starts.
+        let before = self.ring.note(last - 1);
+        let start = Audience::Nobody.mark(before.due);
+        let is_long = before.label.audience == Audience::Nobody && last - start < MAX_BLOCKS as u32;
+        if is_long { start } else { last }
+    }
+
+    /// Makes the last WQE ask for a CQE, if it is the caller's, holds no buffer, and is still held.
+    /// A wait for it then needs no NOP.
+    #[inline]
+    pub(super) fn signal_held(&mut self) {
+        let end = self.pi();
+        let note = self.ring.note(end - 1);
+        if !self.is_held
+            || self.cursor.signalled == end
+            || note.label.audience != Audience::Unsignalled
+            || note.buffer.is_some()
+        {
+            return;
+        }
+        (note.due, note.label.audience) = (Audience::Unsignalled.mark(note.due), Audience::Caller);
+        (self.cursor.signalled, self.cursor.noted) = (end, end);
+        let start = self.start_of(end - 1);
+        let first = self.ring.slot(start);
+        first.write(0, Control::from(first.read::<u64>(0)).with_cqe(true));
     }
 
     /// Hands over the ring's only block through the direct window.

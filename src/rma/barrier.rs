@@ -7,10 +7,13 @@
 
 use std::hash::{BuildHasher, Hash};
 
+use super::express::or_detour;
+use super::lane::Remote;
 use super::liveness::Awaited;
 use super::sym::Span;
 use super::{Context, Error, Result, Sym};
 use crate::qp_table::Routing;
+use crate::queue::QueuePair;
 use crate::sqe::{Flags, Payload, Request};
 
 /// The distance between the flags of two rounds, which keeps them off each other's cache lines.
@@ -52,6 +55,15 @@ impl Verdict {
     }
 }
 
+/// Posts a flag and rings for it, even within a batch.
+#[inline(always)]
+fn write_flag(pair: &mut QueuePair, far: Remote, value: u64) -> crate::Result<()> {
+    let bytes = value.to_le_bytes();
+    let request = Request::write(far.target, far.addr, Payload::Inline(&bytes));
+    // SAFETY: an inline request names no memory.
+    unsafe { pair.post_raw(0, request.with_flags(Flags::RELAXED.unsignalled())) }
+}
+
 impl<R: Routing> Context<R> {
     /// Barrier number `epoch`, from 1. Returns the merged verdict of all ranks.
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -83,6 +95,17 @@ impl<R: Routing> Context<R> {
     /// the peer's leaving the barrier shows that it arrived.
     #[inline(always)]
     fn raise(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
+        if let Some(lane) = self.express(pe.into())
+            && let Some(far) = lane.known_remote(flag)
+            && or_detour(write_flag(&mut lane.link.pair, far, value)).is_some()
+        {
+            return Ok(());
+        }
+        self.raise_slowly(flag, value, pe)
+    }
+
+    #[inline(never)]
+    fn raise_slowly(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
         let place = self.place(pe.into())?;
         let mut lane = self.lane(place);
         lane.check()?;
@@ -92,11 +115,7 @@ impl<R: Routing> Context<R> {
             let put = lane.link.pair.put(&bytes, lane.link.heap.at(flag.offset));
             return put.map_err(|error| lane.explain(error));
         }
-        let request = Request::write(far.target, far.addr, Payload::Inline(&bytes));
-        // SAFETY: an inline request names no memory.
-        unsafe { lane.post(None, request.with_flags(Flags::RELAXED.unsignalled())) }?;
-        lane.link.pair.ring_held();
-        Ok(())
+        Ok(write_flag(&mut lane.link.pair, far, value)?)
     }
 
     /// Waits for the flags too, so that the queues can be destroyed.

@@ -177,7 +177,7 @@ impl<R: Routing> Context<R> {
         while let Some(place) = self.books.held.pop() {
             let link = &mut self.table.links()[place];
             link.state.is_held = false;
-            link.pair.ring_held();
+            link.pair.ring_held_signalled();
         }
     }
 

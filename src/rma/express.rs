@@ -43,7 +43,8 @@ impl Open<'_> {
         Some(at.into())
     }
 
-    /// Posts a request, which asks for a CQE only if its queue was idle or it has a ticket.
+    /// Posts a request, which asks for a CQE only if it has a ticket, or is rung alone on a queue
+    /// that was idle.
     ///
     /// # Safety
     ///
@@ -55,16 +56,19 @@ impl Open<'_> {
         mut request: Request<'_>,
     ) -> Option<()> {
         let id = self.link.state.id(ticket);
+        let is_idle = matches!(self.link.state.mode, Mode::Idle);
         // Each write is compiled for its own flags.
-        if matches!(self.link.state.mode, Mode::Idle) {
+        if is_idle && !self.books.is_holding {
             request.flags.cqe = true;
             // SAFETY: the caller's promise.
             or_detour(unsafe { self.link.pair.write(id, request) })?;
-            self.books.activate(self.place, &mut self.link.state);
         } else {
             request.flags.cqe = ticket.is_some();
             // SAFETY: the caller's promise.
             or_detour(unsafe { self.link.pair.write(id, request) })?;
+        }
+        if is_idle {
+            self.books.activate(self.place, &mut self.link.state);
         }
         self.ring_or_hold();
         Some(())

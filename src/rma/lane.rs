@@ -187,7 +187,8 @@ impl Open<'_> {
     pub(super) fn ring_or_hold(&mut self) {
         let is_holding = self.books.is_holding;
         self.link.pair.ring_or_hold(is_holding);
-        if is_holding && !std::mem::replace(&mut self.link.state.is_held, true) {
+        if is_holding && !self.link.state.is_held {
+            self.link.state.is_held = true;
             self.books.held.push(self.place);
         }
     }
