@@ -226,14 +226,24 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
 
     /// Calls `each` for up to `limit` completions; see [`QueueGroup::poll`].
     #[inline(always)]
-    pub fn poll(&mut self, limit: usize, each: impl FnMut(Completion)) -> Result<usize> {
-        self.group.borrow_mut().poll(limit, each)
+    pub fn poll(&mut self, limit: usize, mut each: impl FnMut(Completion)) -> Result<usize> {
+        if limit != 1 {
+            return self.group.borrow_mut().poll(limit, each);
+        }
+        if let Some(completion) = self.poll_plain() {
+            each(completion);
+            return Ok(1);
+        }
+        Ok(self.group.borrow_mut().poll_any()?.map(each).map_or(0, |()| 1))
     }
 
     /// The next completion, if one is ready.
     #[inline(always)]
     pub fn poll_one(&mut self) -> Result<Option<Completion>> {
-        self.group.borrow_mut().poll_one()
+        match self.poll_plain() {
+            Some(completion) => Ok(Some(completion)),
+            None => self.group.borrow_mut().poll_any(),
+        }
     }
 
     /// The next message, if one has arrived.
@@ -245,7 +255,10 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Waits for the next completion: spinning at first, then asleep.
     #[inline(always)]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
-        self.group.borrow_mut().wait(timeout)
+        match self.poll_one()? {
+            Some(completion) => Ok(completion),
+            None => self.group.borrow_mut().wait_longer(timeout),
+        }
     }
 
     /// Waits for the next message: spinning at first, then asleep.

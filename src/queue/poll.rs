@@ -49,6 +49,18 @@ fn plain_success<'n>(
     )
 }
 
+/// The next completion, if it is a plain success of the expected queue, which is `send`.
+#[inline(always)]
+fn next_plain(cq: &mut CompletionRing, send: &mut SendQueue) -> Option<Completion> {
+    let ([slot], false) = (cq.upcoming(1), send.cursor.lent) else { return None };
+    let (_, mut notes) = send.ring.split();
+    let note =
+        plain_success(slot, cq.expected(), &mut notes, |note| note.is_next::<true>(send.ci))?;
+    send.ci = note.end;
+    cq.advance(1);
+    Some(note.completion::<true>(send.id, Status::Success))
+}
+
 /// Hands `each` the plain successes that are next in the ring, and returns how many.
 ///
 /// Without `BUFFERS` it stops at a request that holds one, so its loop calls no destructor.
@@ -132,19 +144,13 @@ impl QueueGroup {
     /// The next completion, if it can go straight from the ring to the caller.
     #[inline(always)]
     pub(super) fn poll_plain(&mut self) -> Option<Completion> {
-        if let Some(Queue { send, .. }) = self.queues.get_mut(self.running)
-            && !send.cursor.lent
-            && let [slot] = self.send_cq.upcoming(1)
-            && let Some(note) =
-                plain_success(slot, self.send_cq.expected(), &mut send.ring.split().1, |note| {
-                    note.is_next::<true>(send.ci)
-                })
-        {
-            send.ci = note.end;
-            self.send_cq.advance(1);
-            return Some(note.completion::<true>(send.id, Status::Success));
-        }
-        None
+        next_plain(&mut self.send_cq, &mut self.queues.get_mut(self.running)?.send)
+    }
+
+    /// [`Self::poll_one`], kept out of line.
+    #[inline(never)]
+    pub(super) fn poll_any(&mut self) -> Result<Option<Completion>> {
+        self.poll_one()
     }
 
     /// Absorbs CQEs until `limit` completions wait or the ring is empty. Returns how many wait.
@@ -304,10 +310,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         false
     }
 
-    /// The next completion, if it is a plain success that costs next to nothing to find.
+    /// The next completion, if it is a plain success of this queue, which costs next to nothing.
     #[inline(always)]
     pub(crate) fn poll_plain(&mut self) -> Option<Completion> {
-        self.group.borrow_mut().poll_plain()
+        let (index, (send, cq, running)) = (self.index, self.parts());
+        if index == running { next_plain(cq, send) } else { None }
     }
 
     /// Whether every request has ended and none needs a report, if that shows at a glance. The last

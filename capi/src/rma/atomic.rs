@@ -6,11 +6,12 @@ use std::mem::{self, MaybeUninit};
 use udma::rma::{Amo, AtomicValue, Local, Pending, Route};
 use zerocopy::TryFromBytes;
 
-use super::route::{udma_route, unpack, with_route};
+use super::route::{out_of_line, udma_route, unpack, with_route};
 use super::transfer::until_quiet;
 use super::{on, symmetric, udma_rma};
 use crate::boundary::{answer, member};
 use crate::error::{Failed, Result, udma_result};
+use crate::value::udma_type::{UDMA_I32, UDMA_I64, UDMA_U32, UDMA_U64};
 use crate::value::udma_value;
 
 /// [`with_type`] for atomics, to which a sign makes no difference.
@@ -27,19 +28,24 @@ macro_rules! with_atomic {
 /// cbindgen:ignore
 const ANY: u32 = u32::MAX;
 
-/// Calls the method of `amo` that is compiled for its type. The commonest operations on a bare PE
-/// have copies of their own, as in Rust.
-macro_rules! dispatch {
-    ($amo:ident.$method:ident($($argument:expr),*; $at:ident)) => {
-        dispatch!(@ $amo.$method, ($($argument,)*), $at; UDMA_AMO_ADD, UDMA_AMO_COMPARE_SWAP, UDMA_AMO_SET, UDMA_AMO_FETCH)
-    };
-    (@ $amo:ident.$method:ident, $arguments:tt, $at:ident; $($op:ident),*) => {
-        match (u32::try_from($at), $amo.op) {
-            $((Ok(pe), op) if op == udma_amo_op::$op as u32 => {
-                with_atomic!($amo.r#type, T => $amo.$method::<T, { udma_amo_op::$op as u32 }>($arguments, pe as usize))
-            })*
-            _ => with_atomic!($amo.r#type, T => $amo.$method::<T, ANY>($arguments, unpack($at))),
+/// Ends in the copy of `$call` that is compiled for the atomic's type and operation, as in Rust, if
+/// they are among the commonest and the route is a bare PE.
+macro_rules! return_if_common {
+    ($call:ident($rma:ident, $word:ident, $amo:ident, $at:ident $(, $out:ident)?)) => {
+        if let (Some($amo), Ok(pe)) = ($amo, u32::try_from($at)) {
+            let copies = match $amo.r#type {
+                code if code == UDMA_I64 as u32 || code == UDMA_U64 as u32 => &return_if_common!($call::<u64>)[..],
+                code if code == UDMA_I32 as u32 || code == UDMA_U32 as u32 => &return_if_common!($call::<u32>),
+                _ => &[],
+            };
+            if let Some(copy) = copies.get($amo.op as usize) {
+                return copy($rma, $word, $amo, pe $(, $out)?);
+            }
         }
+    };
+    // The first four of `udma_amo_op`.
+    ($call:ident::<$T:ty>) => {
+        const { [$call::<$T, 0>, $call::<$T, 1>, $call::<$T, 2>, $call::<$T, 3>] }
     };
 }
 
@@ -95,36 +101,43 @@ impl udma_amo {
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn fetch<T: AtomicValue, const OP: u32>(
         &self,
-        (context, word, out): (&mut udma_rma, *mut c_void, &mut MaybeUninit<udma_value>),
+        context: &mut udma_rma,
+        word: *mut c_void,
         at: impl Into<Route>,
+        out: Option<&mut MaybeUninit<udma_value>>,
     ) -> Result {
+        given!(out);
         let word = symmetric::<T>(context, "word", word, 1)?;
         out.write(udma_value::new(context.fetch(word, self.parse::<T, OP>()?, at)?));
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn update<T: AtomicValue, const OP: u32>(
         &self,
-        (context, word): (&mut udma_rma, *mut c_void),
+        context: &mut udma_rma,
+        word: *mut c_void,
         at: impl Into<Route>,
     ) -> Result {
         let word = symmetric::<T>(context, "word", word, 1)?;
         Ok(context.update(word, self.parse::<T, OP>()?, at)?)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn start<T: AtomicValue, const OP: u32>(
         &self,
-        (context, word, out): (&mut udma_rma, *mut c_void, &mut MaybeUninit<udma_pending>),
+        context: &mut udma_rma,
+        word: *mut c_void,
         at: impl Into<Route>,
+        out: Option<&mut MaybeUninit<udma_pending>>,
     ) -> Result
     where
         Pending<T>: Into<udma_pending>,
     {
+        given!(out);
         let word = symmetric::<T>(context, "word", word, 1)?;
         out.write(context.fetch_nbi(word, self.parse::<T, OP>()?, at)?.into());
         Ok(())
@@ -209,9 +222,25 @@ pub extern "C" fn udma_atomic_fetch(
     at: udma_route,
     out: Option<&mut MaybeUninit<udma_value>>,
 ) -> udma_result {
-    on(rma, |context| {
-        given!(amo, out);
-        dispatch!(amo.fetch(context, word, out; at))
+    extern "C" fn common<T: AtomicValue, const OP: u32>(
+        rma: Option<&mut udma_rma>,
+        word: *mut c_void,
+        amo: &udma_amo,
+        pe: u32,
+        out: Option<&mut MaybeUninit<udma_value>>,
+    ) -> udma_result {
+        on(
+            rma,
+            #[inline(always)]
+            |context| amo.fetch::<T, OP>(context, word, pe as usize, out),
+        )
+    }
+    return_if_common!(common(rma, word, amo, at, out));
+    out_of_line(move || {
+        on(rma, |context| {
+            given!(amo);
+            with_atomic!(amo.r#type, T => out_of_line(|| amo.fetch::<T, ANY>(context, word, unpack(at), out)))
+        })
     })
 }
 
@@ -223,9 +252,24 @@ pub extern "C" fn udma_atomic_update(
     amo: Option<&udma_amo>,
     at: udma_route,
 ) -> udma_result {
-    on(rma, |context| {
-        given!(amo);
-        dispatch!(amo.update(context, word; at))
+    extern "C" fn common<T: AtomicValue, const OP: u32>(
+        rma: Option<&mut udma_rma>,
+        word: *mut c_void,
+        amo: &udma_amo,
+        pe: u32,
+    ) -> udma_result {
+        on(
+            rma,
+            #[inline(always)]
+            |context| amo.update::<T, OP>(context, word, pe as usize),
+        )
+    }
+    return_if_common!(common(rma, word, amo, at));
+    out_of_line(move || {
+        on(rma, |context| {
+            given!(amo);
+            with_atomic!(amo.r#type, T => out_of_line(|| amo.update::<T, ANY>(context, word, unpack(at))))
+        })
     })
 }
 
@@ -238,9 +282,28 @@ pub extern "C" fn udma_atomic_fetch_nbi(
     at: udma_route,
     out: Option<&mut MaybeUninit<udma_pending>>,
 ) -> udma_result {
-    on(rma, |context| {
-        given!(amo, out);
-        dispatch!(amo.start(context, word, out; at))
+    extern "C" fn common<T: AtomicValue, const OP: u32>(
+        rma: Option<&mut udma_rma>,
+        word: *mut c_void,
+        amo: &udma_amo,
+        pe: u32,
+        out: Option<&mut MaybeUninit<udma_pending>>,
+    ) -> udma_result
+    where
+        Pending<T>: Into<udma_pending>,
+    {
+        on(
+            rma,
+            #[inline(always)]
+            |context| amo.start::<T, OP>(context, word, pe as usize, out),
+        )
+    }
+    return_if_common!(common(rma, word, amo, at, out));
+    out_of_line(move || {
+        on(rma, |context| {
+            given!(amo);
+            with_atomic!(amo.r#type, T => out_of_line(|| amo.start::<T, ANY>(context, word, unpack(at), out)))
+        })
     })
 }
 
@@ -303,7 +366,7 @@ pub extern "C" fn udma_fetch_add(
     on(rma, |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
-        out.write(with_route!(at => context.fetch_add(word, value, at)?));
+        out.write(with_route!(at => context.fetch_add(word, value, at).map_err(Failed::from))?);
         Ok(())
     })
 }
@@ -321,7 +384,7 @@ pub extern "C" fn udma_compare_swap(
     on(rma, |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
-        out.write(with_route!(at => context.compare_swap(word, expected, value, at)?));
+        out.write(with_route!(at => context.compare_swap(word, expected, value, at).map_err(Failed::from))?);
         Ok(())
     })
 }

@@ -23,12 +23,16 @@ macro_rules! with_route {
             $body
         } else {
             let $route = $crate::rma::route::unpack($route);
-            $body
+            $crate::rma::route::out_of_line(move || $body)
         }
     };
 }
-
 pub(super) use with_route;
+
+#[inline(never)]
+pub(super) fn out_of_line<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
 
 /// The PE is in bits 0 to 31, the relay plus one in bits 32 to 47, and the queue pair above them.
 #[inline(always)]

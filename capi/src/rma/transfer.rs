@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use udma::rma::{Local, Plain};
 
-use super::route::{udma_route, unpack};
+use super::route::{udma_route, unpack, with_route};
 use super::signal::udma_signal;
 use super::{on, symmetric, udma_rma};
 use crate::boundary::{array, input, output};
@@ -46,7 +46,8 @@ pub unsafe extern "C" fn udma_put(
     on(rma, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
-        Ok(context.put(remote, unsafe { input("local", local.cast(), len) }?, unpack(to))?)
+        let local = unsafe { input("local", local.cast(), len) }?;
+        with_route!(to => Ok(context.put(remote, local, to)?))
     })
 }
 
@@ -63,7 +64,8 @@ pub unsafe extern "C" fn udma_put_nbi(
     on(rma, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the caller's promise.
-        Ok(context.put_nbi(remote, unsafe { until_quiet(local, len) }?, unpack(to))?)
+        let local = unsafe { until_quiet(local, len) }?;
+        with_route!(to => Ok(context.put_nbi(remote, local, to)?))
     })
 }
 
@@ -123,7 +125,8 @@ pub unsafe extern "C" fn udma_get(
     on(rma, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
-        Ok(context.get(unsafe { output("local", local.cast(), len) }?, remote, unpack(from))?)
+        let local = unsafe { output("local", local.cast(), len) }?;
+        with_route!(from => Ok(context.get(local, remote, from)?))
     })
 }
 
@@ -139,7 +142,8 @@ pub unsafe extern "C" fn udma_get_nbi(
     on(rma, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the caller's promise.
-        Ok(context.get_nbi(unsafe { until_quiet(local, len) }?, remote, unpack(from))?)
+        let local = unsafe { until_quiet(local, len) }?;
+        with_route!(from => Ok(context.get_nbi(local, remote, from)?))
     })
 }
 
