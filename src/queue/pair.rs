@@ -240,10 +240,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// The next completion, if one is ready.
     #[inline(always)]
     pub fn poll_one(&mut self) -> Result<Option<Completion>> {
-        match self.poll_plain() {
-            Some(completion) => Ok(Some(completion)),
-            None => self.group.borrow_mut().poll_any(),
-        }
+        self.group.borrow_mut().poll_one()
     }
 
     /// The next message, if one has arrived.
@@ -255,10 +252,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Waits for the next completion: spinning at first, then asleep.
     #[inline(always)]
     pub fn wait(&mut self, timeout: Duration) -> Result<Completion> {
-        match self.poll_one()? {
-            Some(completion) => Ok(completion),
-            None => self.group.borrow_mut().wait_longer(timeout),
-        }
+        self.group.borrow_mut().wait(timeout)
     }
 
     /// Waits for the next message: spinning at first, then asleep.

@@ -34,7 +34,7 @@ impl QueueGroup {
         }
     }
 
-    pub(super) fn wait_longer(&mut self, timeout: Duration) -> Result<Completion> {
+    fn wait_longer(&mut self, timeout: Duration) -> Result<Completion> {
         self.wait_for(Patience::new("a completion", timeout), Wake::Completion, |group| {
             let found = group.poll_one()?;
             if found.is_none() {
