@@ -3,7 +3,7 @@
 // These rules hold for every call, unless its own comment says otherwise.
 //
 // - It returns UDMA_OK, or an error that udma_last_error() explains. Results come through
-//   pointers, which are written only on success.
+//   pointers, which are written only on success and must not overlap the other arguments.
 // - A null pointer is an error, but an array of no elements may be null. Any other pointer must be
 //   what it claims: a live handle, or aligned memory of the stated length.
 // - An enumeration is passed as uint32_t, and a value that is not in it is an error.
@@ -11,6 +11,7 @@
 // - Any thread may use a handle, but a call that takes it without `const` must have it alone.
 // - Symmetric memory is named by the address of this rank's own copy, which is never null.
 // - A call that blocks must have the local side of its transfer to itself until it returns.
+//   That includes the gaps of a strided one.
 // - Lengths are in bytes, counts in elements, and time-outs in nanoseconds.
 
 #ifndef UDMA_H

@@ -227,9 +227,11 @@ pub unsafe fn put_strided(
 ) {
     ctx.on(call, pe, |queues, memory, pe| {
         let dest = memory.bytes(call, dest, spacing.extent(spacing.dest));
+        let source = call.array(source, spacing.extent(spacing.source));
         // SAFETY: the contract.
-        let source = unsafe { &*call.array(source, spacing.extent(spacing.source)) };
-        queues.put_strided(dest, source, spacing.strides(spacing.dest, spacing.source), pe)
+        unsafe {
+            queues.put_strided_raw(dest, source, spacing.strides(spacing.dest, spacing.source), pe)
+        }
     })
 }
 
@@ -244,8 +246,8 @@ pub unsafe fn get_strided(
 ) {
     ctx.on(call, pe, |queues, memory, pe| {
         let source = memory.bytes(call, source, spacing.extent(spacing.source));
+        let dest = call.array(dest, spacing.extent(spacing.dest));
         // SAFETY: the contract.
-        let dest = unsafe { &mut *call.array(dest, spacing.extent(spacing.dest)) };
-        queues.get_strided(dest, source, spacing.inward(), pe)
+        unsafe { queues.get_strided_raw(dest, source, spacing.inward(), pe) }
     })
 }

@@ -15,8 +15,8 @@ use crate::qp_table::{
 use crate::queue::QueueConfig;
 use crate::sqe::{Flags, MAX_BLOCKS};
 
-/// The free blocks that an operation starts with: enough for its first WQE.
-const ROOM: u32 = MAX_BLOCKS as u32;
+/// The free blocks that are enough for any operation's first WQE and its signal.
+const ROOM: u32 = 2 * MAX_BLOCKS as u32;
 
 /// What the contexts of one rank share.
 pub(super) struct World {
@@ -191,12 +191,12 @@ impl<R: Routing> Context<R> {
         }
         let place = self.table.place(route)?;
         let mut lane = self.lane(place);
-        if lane.link.pair.free_blocks() < 2 * ROOM {
+        if lane.link.pair.free_blocks() < ROOM {
             lane.link.pair.ring_held();
             lane.reap()?;
             lane.check()?;
         }
-        Ok(lane.link.pair.free_blocks() >= 2 * ROOM)
+        Ok(lane.link.pair.free_blocks() >= ROOM)
     }
 
     /// Whether `route` leads to this rank, which is reached without the device.

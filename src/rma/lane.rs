@@ -99,13 +99,11 @@ impl Books {
         })
     }
 
-    /// Returns the flags of a lane's first WQE. It is signalled, as a `quiet` often comes next and
-    /// then needs no NOP.
+    /// Puts a lane that was idle on the agenda.
     #[inline(always)]
-    pub(super) fn activate(&mut self, place: usize, lane: &mut Lane) -> Flags {
+    pub(super) fn activate(&mut self, place: usize, lane: &mut Lane) {
         self.agenda.activate(place);
         lane.mode = Mode::Streaming;
-        Flags::RELAXED
     }
 }
 
@@ -216,7 +214,11 @@ impl Open<'_> {
         self.make_room()?;
         let lane = &mut self.link.state;
         Ok(match lane.mode {
-            Mode::Idle => self.books.activate(self.place, lane),
+            Mode::Idle => {
+                self.books.activate(self.place, lane);
+                // Signalled, as a `quiet` often comes next and then needs no NOP.
+                Flags::RELAXED
+            }
             Mode::Fenced(fence) => {
                 lane.mode = Mode::Behind(fence);
                 strong(Flags::RELAXED)

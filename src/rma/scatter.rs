@@ -1,4 +1,7 @@
 //! Strided and indexed transfers: many blocks, with as few doorbells as the ring allows.
+#![allow(unsafe_code)]
+
+use std::slice;
 
 use zerocopy::IntoBytes;
 
@@ -78,8 +81,28 @@ impl<R: Routing> Context<R> {
         strides: Strides,
         to: impl Into<Route>,
     ) -> Result<()> {
+        // SAFETY: all of it is borrowed.
+        unsafe { self.put_strided_raw(array, values, strides, to) }
+    }
+
+    /// [`Self::put_strided`] from memory whose gaps others may be using.
+    ///
+    /// # Safety
+    ///
+    /// `values` must be aligned and valid, and its blocks unchanged until this returns.
+    pub unsafe fn put_strided_raw<T: Plain>(
+        &mut self,
+        array: Sym<T>,
+        values: *const [T],
+        strides: Strides,
+        to: impl Into<Route>,
+    ) -> Result<()> {
         let starts = strides.starts(array.len(), values.len())?;
-        self.scatter(array, values, strides.block, starts, to.into())
+        let blocks = starts.map(|(far, near)| {
+            // SAFETY: the caller's promise, for a block that has been checked to lie in `values`.
+            (far, unsafe { slice::from_raw_parts(values.cast::<T>().add(near), strides.block) })
+        });
+        self.scatter(array, strides.block, blocks, to.into())
     }
 
     /// Gets evenly spaced blocks.
@@ -90,7 +113,25 @@ impl<R: Routing> Context<R> {
         strides: Strides,
         from: impl Into<Route>,
     ) -> Result<()> {
+        // SAFETY: all of it is borrowed.
+        unsafe { self.get_strided_raw(into, array, strides, from) }
+    }
+
+    /// [`Self::get_strided`] into memory whose gaps others may be using.
+    ///
+    /// # Safety
+    ///
+    /// `into` must be valid for writes, and its blocks used by nothing else until this returns.
+    pub unsafe fn get_strided_raw<T: Plain>(
+        &mut self,
+        into: *mut [T],
+        array: Sym<T>,
+        strides: Strides,
+        from: impl Into<Route>,
+    ) -> Result<()> {
         let starts = strides.starts(array.len(), into.len())?;
+        // SAFETY: the caller's promise. Shared bytes claim nothing of those that are not touched.
+        let into = unsafe { SharedBytes::from_raw(into.cast(), into.len() * size_of::<T>()) };
         self.gather(into, array, strides.block, starts, from.into())
     }
 
@@ -104,7 +145,7 @@ impl<R: Routing> Context<R> {
         to: impl Into<Route>,
     ) -> Result<()> {
         let (row, starts) = rows(indices, array.len(), values.len())?;
-        self.scatter(array, values, row, starts, to.into())
+        self.scatter(array, row, starts.map(|(far, near)| (far, &values[near..][..row])), to.into())
     }
 
     /// Splits `into` into one equal row for each of `indices`, and fills each from that row of `array`.
@@ -116,16 +157,15 @@ impl<R: Routing> Context<R> {
         from: impl Into<Route>,
     ) -> Result<()> {
         let (row, starts) = rows(indices, array.len(), into.len())?;
-        self.gather(into, array, row, starts, from.into())
+        self.gather(SharedBytes::from_mut(into.as_mut_bytes()), array, row, starts, from.into())
     }
 
     #[inline]
-    fn scatter<T: Plain>(
+    fn scatter<'a, T: Plain>(
         &mut self,
         array: Sym<T>,
-        values: &[T],
         block: usize,
-        mut starts: impl Iterator<Item = (usize, usize)>,
+        mut blocks: impl Iterator<Item = (usize, &'a [T])>,
         route: Route,
     ) -> Result<()> {
         if block.saturating_mul(size_of::<T>())
@@ -134,27 +174,24 @@ impl<R: Routing> Context<R> {
             // Inline blocks need no wait.
             self.table.entry(route)?;
             return self.batch(|context| {
-                starts.try_for_each(|(far, near)| {
-                    context.put(array.part(far, block)?, &values[near..][..block], route)
-                })
+                blocks.try_for_each(|(far, near)| context.put(array.part(far, block)?, near, route))
             });
         }
-        let blocks = starts.map(|(far, near)| {
-            (far * size_of::<T>(), Borrowed::Plain(values[near..][..block].as_bytes()))
-        });
+        let blocks =
+            blocks.map(|(far, near)| (far * size_of::<T>(), Borrowed::Plain(near.as_bytes())));
         self.move_blocks(array.cast()?, blocks, route)
     }
 
     #[inline]
     fn gather<T: Plain>(
         &mut self,
-        into: &mut [T],
+        into: &SharedBytes,
         array: Sym<T>,
         block: usize,
         starts: impl Iterator<Item = (usize, usize)>,
         route: Route,
     ) -> Result<()> {
-        let (into, size) = (SharedBytes::from_mut(into.as_mut_bytes()), size_of::<T>());
+        let size = size_of::<T>();
         let blocks = starts.filter_map(|(far, near)| {
             Some((far * size, Borrowed::Destination(into.range(near * size, block * size).ok()?)))
         });

@@ -1,7 +1,8 @@
-//! Segments that are released under traffic, and very many times.
+//! Segments that are released under traffic, and very many times; and senders that leave.
 
 use std::sync::mpsc;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use udma::Status::RemoteAccessAbort;
 use udma::device::soft::Config;
@@ -9,7 +10,7 @@ use udma::{Error, Rights};
 
 use crate::child::{Child, in_child};
 use crate::process::{alone, descriptors, mappings};
-use crate::rig::{KINDS, Memory, Rig};
+use crate::rig::{End, KINDS, LONG, Memory, Rig, queue};
 use crate::setups::each_device;
 
 #[test]
@@ -77,4 +78,31 @@ fn cycles_of_registration_leave_descriptors_and_mappings_flat() {
 fn a_hundred_thousand_cycles_of_registration() {
     in_child(|config| cycle(config, 100_000, 101));
     Child::start(&"soft".parse().unwrap(), None).join();
+}
+
+#[test]
+fn the_channels_of_senders_that_have_left_go_with_their_last_messages() {
+    const SENDERS: usize = 16;
+    fn channels() -> usize {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        maps.lines().filter(|line| line.contains("memfd:udma")).count()
+    }
+    alone(|config| {
+        let mut receiver = End::open(config, &queue());
+        (0..SENDERS).for_each(|id| receiver.offer(id as u64, 8));
+        let before = channels();
+        for _ in 0..SENDERS {
+            let mut sender = End::open(config, &queue());
+            let peer = sender.device.connect(&receiver.pair.address()).unwrap();
+            sender.pair.send(b"bye", &peer).unwrap();
+        }
+        // Lets the receiver's device see them hang up while their messages still wait.
+        thread::sleep(Duration::from_millis(50));
+        (0..SENDERS).for_each(|_| drop(receiver.message().ok().unwrap()));
+        let start = Instant::now();
+        while channels() > before {
+            assert!(start.elapsed() < LONG, "{} channels are left", channels() - before);
+            assert!(receiver.pair.poll_message().unwrap().is_none());
+        }
+    });
 }

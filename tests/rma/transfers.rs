@@ -20,6 +20,7 @@ on_both_tables!(
     a_reducing_get_combines_with_borrowed_memory,
     a_full_ring_makes_progress,
     a_batch_rings_at_its_end_even_after_a_panic,
+    a_batch_may_end_in_a_request_of_any_length,
     copies_to_this_rank_need_no_device_and_may_overlap,
     threads_work_through_their_own_contexts,
 );
@@ -64,6 +65,27 @@ fn each_form_moves_exactly_its_bytes<R: Routing>() {
     with_options::<R>(&[TINY, "max-transfer=100"], 2, &small_rings(), |rma| {
         for len in [0, 100, 101, 7_001] {
             check(rma, len);
+        }
+    });
+}
+
+/// The last WQE of a batch is changed in the ring to ask for a CQE, which must spare its payload.
+fn a_batch_may_end_in_a_request_of_any_length<R: Routing>() {
+    const LONGEST: usize = 210;
+    with_options::<R>(&[""], 2, &small_rings(), |rma| {
+        let (next, previous) = neighbours(rma);
+        let inbox = filled(rma, &vec![0xee_u8; (LONGEST + 1) * LONGEST]);
+        let (zeroes, head) = ([0; LONGEST], rma.alloc::<u8>(LONGEST).unwrap());
+        for len in 0..=LONGEST {
+            rma.batch(|rma| {
+                rma.put(head, &noise(previous, LONGEST - len), next)?;
+                rma.put(inbox.part(len * LONGEST, len)?, &zeroes[..len], next)
+            })
+            .unwrap();
+        }
+        rma.barrier().unwrap();
+        for (len, row) in mine(rma, inbox).chunks(LONGEST).enumerate() {
+            assert_eq!(row, [vec![0; len], vec![0xee; LONGEST - len]].concat());
         }
     });
 }

@@ -163,7 +163,8 @@ impl Executor {
     /// Runs a request that has passed its checks and moves `len` bytes.
     ///
     /// With `QUICK` it makes no rare call: wherever it would need one, it halts before any effect.
-    /// That is only for a device which takes any local memory and runs requests whole.
+    /// Only a read or an atomic whose segment is released meanwhile halts later, and then fails again.
+    /// `QUICK` is only for a device which takes any local memory and runs requests whole.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<const QUICK: bool>(
         &mut self,

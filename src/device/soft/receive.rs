@@ -158,6 +158,7 @@ impl ReceiveUnit {
                 cqe
             });
             self.complete(cqe, cq);
+            self.channels.sweep(&self.roster, self.delivered);
             // Looking for the next could mean fetching a line that its sender holds.
             if is_express {
                 return;

@@ -43,7 +43,8 @@ impl Receivers {
     /// Completes some of the receives whose messages have come, if there are any.
     #[inline(always)]
     pub(super) fn poll(&mut self, node: &Node) {
-        if let ([unit], false) = (&mut self.units[..], self.alarm.into_bits() != 0)
+        if !self.is_armed()
+            && let [unit] = &mut self.units[..]
             && unit.deliver_quickly(&mut self.cq)
         {
             return;

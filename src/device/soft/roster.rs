@@ -49,6 +49,8 @@ pub(super) struct Channels {
     /// By number, less one.
     all: Vec<Option<Channel>>,
     solo: Option<Channel>,
+    /// The first turn by which a sender that has hung up has nothing left to deliver.
+    sweep_at: Option<Counter>,
 }
 
 impl Channels {
@@ -71,6 +73,15 @@ impl Channels {
         }
     }
 
+    /// Lets go of the channels that have hung up, once their last messages are `delivered`.
+    #[inline(always)]
+    pub(super) fn sweep(&mut self, roster: &Roster, delivered: Counter) {
+        if self.sweep_at.is_some_and(|end| !end.is_after(delivered)) {
+            roster.edit(|_, _| ());
+            self.copy(roster);
+        }
+    }
+
     #[cold]
     fn copy(&mut self, roster: &Roster) {
         let senders = roster.senders.lock();
@@ -79,6 +90,8 @@ impl Channels {
         };
         self.edition = roster.edition.load(Acquire);
         self.all = senders.all.iter().map(view).collect();
+        let ends = senders.all.iter().filter_map(|sender| sender.as_ref()?.closed_at);
+        self.sweep_at = ends.reduce(|first, end| if first.is_after(end) { end } else { first });
         self.solo = senders.all.first().filter(|_| senders.is_solo).and_then(view);
     }
 }
