@@ -18,6 +18,14 @@ fn forks_deaths_releases_strangers_and_limits() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn a_hundred_thousand_cycles_of_registration() {
+    let (outcome, printed) =
+        Program::build("tests/programs/faults.c").launch(1, "soft", &["100000"]);
+    assert!(matches!(outcome, Outcome::Finished), "{outcome}:\n{printed}");
+}
+
+#[test]
 fn survivors_still_reach_each_other() {
     let program = Program::build("tests/programs/survivors.c");
     for device in SCHEDULES {

@@ -1,10 +1,17 @@
 // A fork with queues open, a peer that is stopped and killed, segments that are released, a wrong
-// token, another user, and a process short of resources.
-#define _XOPEN_SOURCE 700
+// token, junk on the device's socket, another user, and a process short of resources.
+//
+// Usage: faults [CYCLES], where CYCLES is how many segments to register and release.
+#define _GNU_SOURCE
 #include <dirent.h>
+#include <inttypes.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -183,12 +190,12 @@ static int holdings(void)
     return count;
 }
 
-static void cycles(const end *own, card mine)
+static void cycles(const end *own, card mine, int count)
 {
     // A released segment stays mapped until the caches are next swept.
-    enum { WARM = 4, CYCLES = 200, SLACK = 8 };
+    enum { WARM = 4, SLACK = 8 };
     int early = 0;
-    for (int cycle = 0; cycle < CYCLES; cycle++) {
+    for (int cycle = 0; cycle < count; cycle++) {
         udma_segment *segment;
         udma_remote *remote = expose(own, mine, 0, &segment);
         OK(add(own, remote));
@@ -198,6 +205,64 @@ static void cycles(const end *own, card mine)
             early = holdings();
     }
     CHECK(holdings() <= early + SLACK);
+}
+
+// A line to the socket of this process's own device.
+static int dial(const card *mine)
+{
+    enum { DEVICE_BYTE = 8 };
+    uint64_t device;
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    memcpy(&device, mine->address.bytes + DEVICE_BYTE, sizeof device);
+    int len = sprintf(name.sun_path + 1, "udma-soft-1-%016" PRIx64, device);
+    int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    socklen_t size = (socklen_t)offsetof(struct sockaddr_un, sun_path) + 1 + (socklen_t)len;
+    CHECK(line >= 0 && connect(line, (const struct sockaddr *)&name, size) == 0);
+    return line;
+}
+
+static void junk(const end *own, card mine)
+{
+    char bytes[4096];
+    memset(bytes, 0xa5, sizeof bytes);
+    int silent = dial(&mine);
+    alarm(20);
+    for (size_t len = 1; len <= sizeof bytes; len *= 4) {
+        int line = dial(&mine);
+        CHECK(send(line, bytes, len, MSG_NOSIGNAL) == (ssize_t)len);
+        CHECK(recv(line, bytes, sizeof bytes, 0) <= 0 && close(line) == 0);
+    }
+    alarm(0);
+    // A new segment is fetched through that same socket.
+    udma_segment *segment;
+    udma_remote *remote = expose(own, mine, 0, &segment);
+    OK(add(own, remote));
+    OK(udma_remote_close(remote));
+    OK(udma_segment_release(segment));
+    CHECK(close(silent) == 0);
+}
+
+// In a child whose /dev/shm has one page, touching all of a large segment is no bus error.
+static void tiny_mount(void)
+{
+    enum { LEN = 16 << 20 };
+    pid_t child = fork();
+    if (child == 0) {
+        udma_device *device;
+        udma_segment *segment;
+        void *data;
+        if (unshare(CLONE_NEWNS) != 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0 ||
+            mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=4k") != 0) {
+            puts("skipped: only root can have mounts of its own");
+            exit(0);
+        }
+        OK(udma_device_open_default(&device));
+        OK(udma_segment_allocate(device, LEN, ALL, &segment));
+        OK(udma_segment_data(segment, &data));
+        memset(data, 1, LEN);
+        exit(0);
+    }
+    join(child);
 }
 
 // Having changed its user, the child has no privileges, and may trace nothing of ours.
@@ -237,11 +302,12 @@ static void refused(int resource, rlim_t most, udma_result code, const char *cur
     join(child);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     refused(RLIMIT_NOFILE, 3, UDMA_ERR_SYSTEM, "ulimit -n");
     refused(RLIMIT_AS, 1 << 29, UDMA_ERR_NO_MEMORY, "ulimit -v");
     refused(RLIMIT_FSIZE, 1 << 20, UDMA_ERR_SYSTEM, "ulimit -f");
+    tiny_mount();
 
     card mine;
     const end own = open_end(&mine);
@@ -250,7 +316,8 @@ int main(void)
     deaths(&own, self);
     releases_under_traffic(&own, mine);
     wrong_token(&own, mine);
-    cycles(&own, mine);
+    junk(&own, mine);
+    cycles(&own, mine, argc > 1 ? atoi(argv[1]) : 200);
     another_user(&mine);
     OK(add(&own, self));
     return 0;
