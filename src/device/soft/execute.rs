@@ -164,7 +164,7 @@ impl Executor {
     ///
     /// With `QUICK` it makes no rare call: wherever it would need one, it halts before any effect.
     /// Only a read or an atomic whose segment is released meanwhile halts later, and then fails again.
-    /// `QUICK` is only for a device which takes any local memory and runs requests whole.
+    /// `QUICK` is only for a schedule that runs requests whole.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<const QUICK: bool>(
         &mut self,
@@ -172,7 +172,7 @@ impl Executor {
         len: u64,
     ) -> Result<(), Halt> {
         let Request { op, ref target, payload, reduce, .. } = *request;
-        if let (Payload::Sges(sges), false) = (payload, QUICK) {
+        if let Payload::Sges(sges) = payload {
             self.check_local(sges)?;
         }
         if reduce.is_some_and(|how| how.operator == Operator::Equal) {
@@ -251,8 +251,19 @@ impl Executor {
 
     #[inline(always)]
     fn check_local(&self, sges: &[Sge]) -> Result<(), Status> {
-        let unregistered = self.registered_only && !self.origin.node.exports.read().covers(sges);
-        if unregistered { Err(Status::LocalAccess) } else { Ok(()) }
+        let is_fit = !self.registered_only
+            || match *sges {
+                // By value, so that a lone SGE can stay in registers.
+                [sge] => self.are_registered(&[sge]),
+                _ => self.are_registered(sges),
+            };
+        if is_fit { Ok(()) } else { Err(Status::LocalAccess) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn are_registered(&self, sges: &[Sge]) -> bool {
+        self.origin.node.exports.read().covers(sges)
     }
 
     fn admit(&mut self, way: Way, addr: u64, len: u64, action: Action) -> Result<(), Halt> {

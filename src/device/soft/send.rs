@@ -23,7 +23,7 @@ use crate::sqe::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Ready, and with the default settings, which [`SendUnit::take_shape`] is compiled for.
+    /// Ready, and with the default limits, which [`SendUnit::take_shape`] is compiled for.
     Plain,
     Ready,
     /// After a failure; it waits to be stopped.
@@ -91,8 +91,7 @@ impl SendUnit {
     ) -> Result<Self> {
         let config = &executor.origin.node.config;
         let seed = config.seed.filter(|_| config.schedule == Schedule::Strict);
-        let is_plain = config.limits == Config::LIMITS && !config.registered_only;
-        let ready = if is_plain { State::Plain } else { State::Ready };
+        let ready = if config.limits == Config::LIMITS { State::Plain } else { State::Ready };
         Ok(Self {
             id,
             template: blank_cqe(id),
