@@ -49,7 +49,8 @@ fn use_every_queue(rma: &Rma<Relay>) -> (usize, QpTable<Relay>) {
     let mut table = QpTable::<Relay>::new(rma.directory().clone(), TableConfig::default()).unwrap();
     let before = resident();
     table.connect_all().unwrap();
-    for link in table.links() {
+    for route in table.links().map(|link| link.route).collect::<Vec<_>>() {
+        let link = table.link(route).unwrap();
         link.pair.put(&data, link.heap.at(1 << 20)).unwrap();
         for _ in 0..4 {
             (0..128).for_each(|_| link.pair.post(Work::nop()).unwrap());
@@ -57,7 +58,8 @@ fn use_every_queue(rma: &Rma<Relay>) -> (usize, QpTable<Relay>) {
             while link.pair.poll(128, drop).unwrap() != 0 {}
         }
     }
-    ((resident() - before) / table.links().len(), table)
+    let queues = table.links().len();
+    ((resident() - before) / queues, table)
 }
 
 /// The bytes that a directory and a table for `size` ranks ask for, with one queue in use.

@@ -139,6 +139,11 @@ impl<A: Atomic> Mapped<A> {
         mapping.start_of::<A>(1)?;
         Ok(Self { mapping, kind: std::marker::PhantomData })
     }
+
+    #[inline(always)]
+    pub(crate) fn addr(&self) -> u64 {
+        self.mapping.addr()
+    }
 }
 
 impl<A> Clone for Mapped<A> {

@@ -120,6 +120,10 @@ impl<M> Segment<M> {
         })
     }
 
+    pub(crate) fn mapping(&self) -> &Mapping {
+        &self.memory
+    }
+
     /// What a peer needs to reach this segment.
     pub fn descriptor(&self) -> SegmentDescriptor {
         self.descriptor

@@ -61,7 +61,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
                 image,
                 heap: self.own_heap(),
                 kept: vec![self.directory().clone()],
-                _pairs: self.into_links().into_iter().map(|link| link.pair).collect(),
+                _pairs: self.into_pairs(),
             }),
             Err(error) => Err(Rejected { error, returned: self }),
         }
@@ -72,7 +72,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     }
 
     fn surrender(&mut self) -> Result<(Image, Segment), TableError> {
-        if let Some(link) = self.links().iter().find(|link| !link.pair.can_surrender()) {
+        if let Some(link) = self.links().find(|link| !link.pair.can_surrender()) {
             return Err(TableError::Busy { route: link.route });
         }
         let (me, size) = (self.directory().me(), self.directory().endpoints().len());

@@ -14,6 +14,8 @@ pub(super) const MAX_QP_NUM: u64 = 64;
 /// The most entries, each of which an image must hold.
 pub(super) const MAX_ENTRIES: u64 = 1 << 28;
 
+const MADE: &str = "a place is given out only once it is filled";
+
 /// Makes a queue pair on a port.
 type MakePair = fn(&Device, &QueueConfig) -> crate::Result<QueuePair>;
 
@@ -58,13 +60,13 @@ pub struct Link<S = ()> {
 
 /// One thread's queue pairs to the other ranks. `S` is kept with each.
 pub struct QpTable<R = DefaultRouting, S = ()> {
-    /// For each route with no relay, by PE and queue pair, its place in `links` plus one, or 0.
-    plain: Vec<u32>,
-    /// For each PE, the place of its usual route or `u32::MAX`, which takes one check to find.
-    usual: Vec<u32>,
-    /// The places of the other routes that are in use, by entry. An array would grow as the square.
+    /// By place: first every route with no relay, by queue pair and then PE, so that a PE's usual
+    /// route is at its own number; then the other routes that are in use.
+    links: Vec<Option<Box<Link<S>>>>,
+    /// The places of those others, by entry. An array would grow as the square.
     relayed: HashMap<usize, usize>,
-    links: Vec<Link<S>>,
+    /// The places that are filled, oldest first.
+    made: Vec<usize>,
     me: usize,
     size: usize,
     config: TableConfig,
@@ -80,10 +82,9 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         let entries = R::KIND.slots(size) * config.qp_num;
         Error::check_setting("the number of slots times qp_num", entries as u64, 1, MAX_ENTRIES)?;
         Ok(Self {
-            plain: vec![0; size * config.qp_num],
-            usual: vec![u32::MAX; size],
+            links: std::iter::repeat_with(|| None).take(size * config.qp_num).collect(),
             relayed: HashMap::default(),
-            links: Vec::new(),
+            made: Vec::new(),
             me,
             size,
             config,
@@ -123,7 +124,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     #[inline(always)]
     pub fn link(&mut self, route: impl Into<Route>) -> Result<&mut Link<S>, TableError> {
         let place = self.place(route.into())?;
-        Ok(&mut self.links[place])
+        Ok(self.at(place))
     }
 
     /// Makes every queue pair now.
@@ -132,18 +133,24 @@ impl<R: Routing, S: Default> QpTable<R, S> {
             .try_for_each(|pe| self.routes(pe).try_for_each(|route| self.place(route).map(drop)))
     }
 
-    pub(crate) fn made(&self) -> &[Link<S>] {
-        &self.links
+    /// The links made so far, oldest first.
+    pub fn links(&self) -> impl ExactSizeIterator<Item = &Link<S>> {
+        self.made.iter().map(|&place| self.links[place].as_deref().expect(MADE))
     }
 
-    /// The links made so far, in the order in which they were made.
+    /// Their places.
+    pub(crate) fn places(&self) -> &[usize] {
+        &self.made
+    }
+
+    /// The link at one of those.
     #[inline(always)]
-    pub fn links(&mut self) -> &mut [Link<S>] {
-        &mut self.links
+    pub(crate) fn at(&mut self, place: usize) -> &mut Link<S> {
+        self.links[place].as_deref_mut().expect(MADE)
     }
 
-    pub(super) fn into_links(self) -> Vec<Link<S>> {
-        self.links
+    pub(super) fn into_pairs(self) -> Vec<QueuePair> {
+        self.links.into_iter().flatten().map(|link| link.pair).collect()
     }
 
     /// [`Self::link`], with another way to make the queue pair.
@@ -162,22 +169,19 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     #[inline(always)]
     pub(crate) fn existing(&mut self, route: Route) -> Option<(usize, &mut Link<S>)> {
         let place = if let Route { pe, relay: None, qp: 0 } = route {
-            *self.usual.get(pe)? as usize
+            Some(pe).filter(|&pe| pe < self.size)?
         } else {
             let entry = self.entry(route).ok()?;
-            match self.plain_index(route) {
-                Some(index) => (*self.plain.get(index)? as usize).wrapping_sub(1),
-                None => self.relayed_place(entry)?,
-            }
+            self.plain_place(route).or_else(|| self.relayed_place(entry))?
         };
-        Some((place, self.links.get_mut(place)?))
+        Some((place, self.links.get_mut(place)?.as_deref_mut()?))
     }
 
-    /// Where in `plain` a valid route is, unless it has a relay.
+    /// The place of a valid route, unless it has a relay.
     #[inline(always)]
-    fn plain_index(&self, Route { pe, relay, qp }: Route) -> Option<usize> {
+    fn plain_place(&self, Route { pe, relay, qp }: Route) -> Option<usize> {
         let is_plain = R::KIND == Kind::Direct || relay.is_none_or(|relay| relay == self.me);
-        is_plain.then(|| pe * self.config.qp_num + qp)
+        is_plain.then(|| qp * self.size + pe)
     }
 
     /// Out of line, so that plain routes do not carry its code.
@@ -186,7 +190,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         self.relayed.get(&entry).copied()
     }
 
-    /// Where in [`Self::links`] a route's link is.
+    /// The place of a route's link, which is made now if this is its first use.
     #[inline(always)]
     pub(crate) fn place(&mut self, route: Route) -> Result<usize, TableError> {
         if let Some((place, _)) = self.existing(route) {
@@ -205,15 +209,13 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         let peer = port.connect(&QueueAddress { eid: to, ..endpoint.address })?;
         let (heap, pair) = (peer.import(&endpoint.heap)?, make(&port, &self.config.queue)?);
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
-        self.links.push(Link { pair, peer, heap, route, state: S::default() });
-        let place = self.links.len() - 1;
-        if route == Route::to(pe) {
-            self.usual[pe] = place as u32;
-        }
-        match self.plain_index(route) {
-            Some(index) => self.plain[index] = place as u32 + 1,
-            None => drop(self.relayed.insert(entry, place)),
-        }
+        let place = self.plain_place(route).unwrap_or_else(|| {
+            self.relayed.insert(entry, self.links.len());
+            self.links.push(None);
+            self.links.len() - 1
+        });
+        self.links[place] = Some(Link { pair, peer, heap, route, state: S::default() }.into());
+        self.made.push(place);
         Ok(place)
     }
 }

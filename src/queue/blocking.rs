@@ -153,6 +153,15 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         }
     }
 
+    /// [`Self::drain`] as far as the request that ends at `end`.
+    pub(crate) fn drain_to(&mut self, end: Counter) -> Result<()> {
+        if self.queue().send.is_in_silent_tail(end) {
+            return self.drain();
+        }
+        self.ring_held();
+        self.settle("a request to complete", |send| !send.is_outstanding(end))
+    }
+
     /// Waits until the send ring has `blocks` free.
     #[cold]
     pub(crate) fn make_room(&mut self, blocks: u32) -> Result<()> {
@@ -224,19 +233,24 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
             self.make_room(MAX_BLOCKS as u32)?;
         }
         // SAFETY: the caller's promise, and the call is finished before this returns.
-        if unsafe { self.start_call(request) }? { Ok(()) } else { self.finish_call() }
+        if unsafe { self.start_call::<false>(request) }? { Ok(()) } else { self.finish_call() }
     }
 
-    /// Posts one request, and returns whether it has already succeeded.
+    /// Posts one request, and returns whether it has already succeeded. `QUICK` is as for
+    /// [`Self::write`].
     ///
     /// # Safety
     ///
     /// As for [`Self::call`], which after `Ok(false)` lasts until [`Self::finish_call`] returns.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) unsafe fn start_call(&mut self, mut request: Request<'_>) -> Result<bool> {
+    pub(crate) unsafe fn start_call<const QUICK: bool>(
+        &mut self,
+        mut request: Request<'_>,
+    ) -> Result<bool> {
         request.flags.cqe = true;
+        let stage = self.queue_mut().send.stage().quick(QUICK);
         // SAFETY: the caller's promise.
-        unsafe { self.queue_mut().send.stage().write(request, Audience::Driver, 0, &mut None) }?;
+        unsafe { stage.write(request, Audience::Driver, 0, &mut None) }?;
         // A doorbell's hook may panic, and the WQE must not then run after the borrow has ended.
         let lent = Lent(self);
         lent.0.queue_mut().send.ring();

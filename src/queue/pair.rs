@@ -13,7 +13,7 @@ use crate::cq::{CompletionRing, Status};
 use crate::error::{Error, Incident, Rejected, Result};
 use crate::memory::Buffer;
 use crate::provider::QueueAddress;
-use crate::sqe::{Limits, Opcode, Request, Sge};
+use crate::sqe::{Counter, Limits, Opcode, Request, Sge};
 
 /// A send queue and a receive queue. One queue pair can reach any number of peers.
 ///
@@ -122,15 +122,21 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         Ok(())
     }
 
-    /// Writes a raw request, and leaves the doorbell to [`Self::ring_or_hold`].
+    /// Writes a raw request, and leaves the doorbell to [`Self::ring_or_hold`]. With `QUICK` it
+    /// is refused if anything rare has to happen first.
     ///
     /// # Safety
     ///
     /// As for [`Self::post_raw`].
     #[inline(always)]
-    pub(crate) unsafe fn write(&mut self, id: u64, request: Request<'_>) -> Result<()> {
+    pub(crate) unsafe fn write<const QUICK: bool>(
+        &mut self,
+        id: u64,
+        request: Request<'_>,
+    ) -> Result<()> {
+        let stage = self.queue_mut().send.stage().quick(QUICK);
         // SAFETY: the caller's promise.
-        unsafe { self.queue_mut().send.stage().write(request, Audience::Caller, id, &mut None) }
+        unsafe { stage.write(request, Audience::Caller, id, &mut None) }
     }
 
     #[inline(always)]
@@ -148,6 +154,23 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     pub(crate) fn ring_held_signalled(&mut self) {
         self.queue_mut().send.signal_held();
         self.ring_held();
+    }
+
+    /// Where the last request ends, which names it for as long as it is outstanding.
+    #[inline(always)]
+    pub(crate) fn last_end(&self) -> Counter {
+        self.queue().send.pi()
+    }
+
+    /// Whether the request that ends at `end` has ended, and polling has yielded any completion.
+    #[inline(always)]
+    pub(crate) fn is_past(&self, end: Counter) -> bool {
+        !self.queue().send.is_outstanding(end) && !self.has_absorbed()
+    }
+
+    /// Makes sure that a CQE will follow the request that ends at `end`, if there is room for that.
+    pub(crate) fn hasten(&mut self, end: Counter) {
+        if self.queue().send.is_in_silent_tail(end) { self.close_tail() } else { self.ring_held() }
     }
 
     /// Makes sure that a CQE will follow the last request.

@@ -265,6 +265,17 @@ impl SendQueue {
         self.cursor.signalled != self.pi() && self.ci != self.pi()
     }
 
+    /// Whether a WQE that ends at `end` may be in the ring.
+    #[inline(always)]
+    pub(super) fn is_outstanding(&self, end: Counter) -> bool {
+        self.pi() - end < self.pi() - self.ci
+    }
+
+    /// Whether it is in that tail.
+    pub(super) fn is_in_silent_tail(&self, end: Counter) -> bool {
+        self.is_outstanding(end) && end.is_after(self.cursor.signalled)
+    }
+
     /// Whether a buffer is in that tail.
     pub(super) fn has_silent_buffer(&self) -> bool {
         let Cursor { noted, signalled, .. } = self.cursor;

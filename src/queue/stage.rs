@@ -69,6 +69,9 @@ pub(super) struct Stage<'a> {
     ci: &'a Counter,
     state: &'a State,
     id: &'a Id,
+    /// Whether to report a full ring for any WQE that passes the cursor's limit. The post is then
+    /// straight code, whose loads the compiler can put off until their stores.
+    is_quick: bool,
 }
 
 impl SendQueue {
@@ -76,11 +79,16 @@ impl SendQueue {
     pub(super) fn stage(&mut self) -> Stage<'_> {
         let Self { ring, cursor, limits, capacity, ci, state, id, .. } = self;
         let (slots, notes) = ring.split();
-        Stage { slots, notes, cursor, limits, capacity, ci, state, id }
+        Stage { slots, notes, cursor, limits, capacity, ci, state, id, is_quick: false }
     }
 }
 
 impl Stage<'_> {
+    #[inline(always)]
+    pub(super) fn quick(self, is_quick: bool) -> Self {
+        Self { is_quick, ..self }
+    }
+
     /// Writes a WQE without ringing for it. `buffer` is taken only if that succeeds.
     ///
     /// # Safety
@@ -127,7 +135,7 @@ impl Stage<'_> {
             if *self.state != State::Ready {
                 return Err(Error::QueueStopped { queue: *self.id });
             }
-            if used + checked.blocks > depth {
+            if self.is_quick || used + checked.blocks > depth {
                 return Err(Error::QueueFull { needed: checked.blocks, free: depth - used, depth });
             }
             if std::mem::take(&mut cursor.lent) {

@@ -5,7 +5,9 @@ use super::amo::{Attempt, RawAmo, from_bits};
 use super::lane::{Open, Remote};
 use super::local::{Direction, Near};
 use super::pending::{Retry, Ticket};
+use super::sym::Span;
 use super::{Amo, AtomicValue, Context, Error, Local, Pending, Result, Sym};
+use crate::hint::rare;
 use crate::qp_table::{Link, Route, Routing};
 use crate::sqe::{Element, Flags, Limits, Operator, Payload, Reduce, Request, Sge};
 
@@ -21,10 +23,9 @@ impl Open<'_> {
         // SAFETY: the cells are registered, and outlive the queues.
         unsafe { self.post(ticket, request) }?;
         if let Some(ticket) = ticket {
-            let entry = self.books.ledger.entry(ticket);
-            entry.flying = Some(self.place);
+            self.flying(Some(ticket));
             if attempt.guess.is_some() {
-                entry.retry = Some(retry);
+                self.books.ledger.entry(ticket).retry = Some(retry);
                 self.link.state.looping += 1;
                 self.books.looping += 1;
             }
@@ -37,7 +38,7 @@ impl Open<'_> {
     fn start(&mut self, amo: RawAmo, word: Remote, is_wanted: bool) -> Result<Ticket> {
         let ticket = self.books.ledger.issue(is_wanted)?;
         self.attempt(Some(ticket), Retry { amo, word, guess: 0 })
-            .inspect_err(|_| drop(self.books.ledger.close(ticket)))?;
+            .inspect_err(|_| _ = self.books.ledger.close(ticket))?;
         if self.link.state.looping > 0 {
             // A loop moves only when it is looked at.
             self.apart().reap()?;
@@ -93,6 +94,21 @@ impl Open<'_> {
         }
     }
 
+    /// Starts an atomic whose old value goes to `near`; or runs it, if one WQE cannot do that.
+    fn fetch_into(&mut self, near: Near<'_>, amo: RawAmo, word: Span) -> Result<()> {
+        let word = self.remote(word)?;
+        let attempt = amo.attempt(word.addr, 0, self.link.pair.limits());
+        let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory)?;
+        if can_stay && attempt.guess.is_none() {
+            let sges = [Sge::of(memory.bytes().as_ptr())?];
+            let request = Request::new(attempt.op, word.target, Payload::Sges(&sges));
+            // SAFETY: `Near::resolve` has found that the memory can stay with the device.
+            return unsafe { self.post(None, request.with_flags(self.flags)) };
+        }
+        let old = self.fetch(amo, word)?;
+        near.store(self.heap, &old.to_le_bytes()[..amo.width])
+    }
+
     /// Whether an attempt that found `old` has done its operation. Notes what the next should guess.
     #[inline(always)]
     fn has_happened(&mut self, attempt: Attempt, amo: RawAmo, word: Remote, old: u64) -> bool {
@@ -119,34 +135,73 @@ impl Open<'_> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn update_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<()> {
+    fn update_quickly(&mut self, amo: RawAmo, word: Span) -> Option<()> {
         let Some((value, element)) = amo.as_write(&Limits::FORMAT) else {
-            return self.attempt_quickly(None, amo, word);
+            let cell = self.books.ledger.cell(None, amo.width);
+            // SAFETY: the cells are registered, and outlive the queues.
+            return unsafe { self.attempt_quickly(None, amo, word, cell) };
         };
         let bytes = value.to_le_bytes();
         // SAFETY: an inline request names no memory.
-        unsafe { self.post_quickly(None, self.write(word, &bytes[..amo.width], element)) }
+        unsafe {
+            self.post_quickly(
+                None,
+                #[inline(always)]
+                |lane| Some(lane.write(lane.known_remote(word)?, &bytes[..amo.width], element)),
+            )
+        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn start_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<Ticket> {
-        let ticket = self.books.ledger.next_free().filter(|_| self.link.state.looping == 0)?;
-        self.attempt_quickly(Some(ticket), amo, word)?;
-        self.books.ledger.issue_next(self.place);
+    fn start_quickly(&mut self, amo: RawAmo, word: Span) -> Option<Ticket> {
+        if self.link.state.looping > 0 {
+            rare();
+            return None;
+        }
+        let ticket = self.books.ledger.next_free()?;
+        let cell = self.books.ledger.cell(Some(ticket), amo.width);
+        // SAFETY: the cells are registered, and outlive the queues.
+        unsafe { self.attempt_quickly(Some(ticket), amo, word, cell) }?;
+        self.books.ledger.issue_next(ticket, self.last_flight());
         Some(ticket)
     }
 
-    /// Only for an atomic that is one WQE.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn attempt_quickly(&mut self, ticket: Option<Ticket>, amo: RawAmo, word: Remote) -> Option<()> {
-        let Attempt { op, guess: None } = amo.attempt(word.addr, 0, &Limits::FORMAT) else {
+    fn fetch_into_quickly(&mut self, near: Near<'_>, amo: RawAmo, word: Span) -> Option<()> {
+        let (memory, true) = near.resolve(self.heap, self.books.takes_any_memory).ok()? else {
             return None;
         };
-        let cell = [self.books.ledger.cell(ticket, amo.width)];
-        let request =
-            Request::new(op, word.target, Payload::Sges(&cell)).with_flags(Flags::RELAXED);
-        // SAFETY: the cells are registered, and outlive the queues.
-        unsafe { self.post_quickly(ticket, request) }
+        // SAFETY: `Near::resolve` has found that the memory can stay with the device.
+        unsafe { self.attempt_quickly(None, amo, word, Sge::of(memory.bytes().as_ptr()).ok()?) }
+    }
+
+    /// Only for an atomic that is one WQE.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::post`], of the `cell` for the old value.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn attempt_quickly(
+        &mut self,
+        ticket: Option<Ticket>,
+        amo: RawAmo,
+        word: Span,
+        cell: Sge,
+    ) -> Option<()> {
+        let cell = [cell];
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.post_quickly(
+                ticket,
+                #[inline(always)]
+                |lane| {
+                    let word = lane.known_remote(word)?;
+                    let Attempt { op, guess } = amo.attempt(word.addr, 0, &Limits::FORMAT);
+                    let request = Request::new(op, word.target, Payload::Sges(&cell));
+                    guess.is_none().then_some(request.with_flags(Flags::RELAXED))
+                },
+            )
+        }
     }
 }
 
@@ -187,7 +242,7 @@ impl<R: Routing> Context<R> {
         self.on(
             (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
             #[inline(always)]
-            |lane, (word, amo)| lane.update_quickly(amo, lane.known_remote(word)?),
+            |lane, (word, amo)| lane.update_quickly(amo, word),
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;
@@ -210,7 +265,7 @@ impl<R: Routing> Context<R> {
             (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
             #[inline(always)]
             |lane, (word, amo)| {
-                let ticket = lane.start_quickly(amo, lane.known_remote(word)?)?;
+                let ticket = lane.start_quickly(amo, word)?;
                 Some(Pending::new(ledger, ticket))
             },
             #[inline(always)]
@@ -221,8 +276,8 @@ impl<R: Routing> Context<R> {
             |context, (word, amo)| {
                 let ticket = context.books.ledger.issue(true)?;
                 let old = context.own(word).and_then(|word| amo.run_locally(word));
-                let done = old.and_then(|old| context.books.ledger.set_old_value(ticket, old));
-                done.inspect_err(|_| drop(context.books.ledger.close(ticket)))?;
+                let old = old.inspect_err(|_| _ = context.books.ledger.close(ticket))?;
+                context.books.ledger.entry(ticket).set_old_value(old);
                 Ok(Pending::new(ledger, ticket))
             },
         )
@@ -230,7 +285,7 @@ impl<R: Routing> Context<R> {
 
     /// Starts an atomic, whose old value is in the first element of `into` after `quiet`. One that
     /// the device cannot do in one WQE blocks instead.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fetch_into_nbi<T: AtomicValue>(
         &mut self,
         into: impl Into<Local<T>>,
@@ -243,22 +298,16 @@ impl<R: Routing> Context<R> {
             return Err(Error::OutOfRange { start: 0, len: 1, size: 0 });
         }
         let near = Near::Quiet(place.part(0, raw.width), Direction::Get);
-        let span = word.at(0)?.span();
-        if !self.is_local(route)? {
-            let mut lane = self.open(route)?;
-            let far = lane.remote(span)?;
-            let attempt = raw.attempt(far.addr, 0, lane.link.pair.limits());
-            let (memory, can_stay) = near.resolve(lane.heap, lane.books.takes_any_memory)?;
-            if can_stay && attempt.guess.is_none() {
-                let sges = [Sge::of(memory.bytes().as_ptr())?];
-                let request = Request::new(attempt.op, far.target, Payload::Sges(&sges));
-                // SAFETY: `Near::resolve` has found that the memory can stay with the device.
-                return unsafe { lane.post(None, request.with_flags(lane.flags)) };
-            }
-            let old = lane.fetch(raw, far)?;
-            return near.store(self.heap(), &old.to_le_bytes()[..raw.width]);
-        }
-        near.store(self.heap(), &raw.run_locally(self.own(span)?)?.to_le_bytes()[..raw.width])
+        self.on(
+            (route, (near, raw, word.at(0)?.span())),
+            #[inline(always)]
+            |lane, (near, amo, word)| lane.fetch_into_quickly(near, amo, word),
+            |lane, (near, amo, word)| lane.fetch_into(near, amo, word),
+            |context, (near, amo, word)| {
+                let old = amo.run_locally(context.own(word)?)?;
+                near.store(context.heap(), &old.to_le_bytes()[..amo.width])
+            },
+        )
     }
 
     /// [`Self::fetch`] of [`Amo::Add`].

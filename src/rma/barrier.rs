@@ -120,6 +120,6 @@ impl<R: Routing> Context<R> {
 
     /// Waits for the flags too, so that the queues can be destroyed.
     pub(super) fn deliver_flags(&mut self) -> Result<()> {
-        (0..self.table.links().len()).try_for_each(|place| self.lane(place).complete())
+        self.table.places().to_vec().iter().try_for_each(|&place| self.lane(place).complete())
     }
 }

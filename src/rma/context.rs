@@ -120,7 +120,7 @@ impl<R: Routing> Context<R> {
     /// The state of each of this context's queues as text, by route; see
     /// [`QueueGroup::dump`](crate::QueueGroup::dump).
     pub fn dump(&self) -> String {
-        let (info, links) = (self.device().info(), self.table.made());
+        let (info, links) = (self.device().info(), self.table.links());
         let head = format!(
             "rank {} of {} on {}, {} queues\n",
             self.me,
@@ -128,7 +128,7 @@ impl<R: Routing> Context<R> {
             info.name,
             links.len()
         );
-        let queues = links.iter().fold(head, |text, Link { route, state, pair, .. }| {
+        let queues = links.fold(head, |text, Link { route, state, pair, .. }| {
             let mode = match state.mode {
                 Mode::Idle => "quiet".into(),
                 Mode::Streaming => "active".into(),
@@ -175,7 +175,7 @@ impl<R: Routing> Context<R> {
     #[inline]
     pub(super) fn ring_all(&mut self) {
         while let Some(place) = self.books.held.pop() {
-            let link = &mut self.table.links()[place];
+            let link = self.table.at(place);
             link.state.is_held = false;
             link.pair.ring_held_signalled();
         }
@@ -258,7 +258,7 @@ impl<R: Routing> Context<R> {
     /// The queue of a route in any state, with room for a WQE and the flags that it must have.
     pub(super) fn open(&mut self, route: Route) -> Result<Open<'_>> {
         let place = self.place(route)?;
-        let link = &mut self.table.links()[place];
+        let link = self.table.at(place);
         if matches!(link.state.mode, Mode::Idle)
             && let Some(other) = self.books.agenda.fenced(link.route.pe)
         {
@@ -273,7 +273,7 @@ impl<R: Routing> Context<R> {
 
     #[inline(always)]
     pub(super) fn lane(&mut self, place: usize) -> Open<'_> {
-        let link = &mut self.table.links()[place];
+        let link = self.table.at(place);
         Open { link, place, flags: Flags::RELAXED, books: &mut self.books, heap: &self.world.heap }
     }
 

@@ -43,35 +43,47 @@ impl Open<'_> {
         Some(at.into())
     }
 
-    /// Posts a request, which asks for a CQE only if it has a ticket, or is rung alone on a queue
-    /// that was idle.
+    /// Posts the request that `make` gives. It asks for a CQE only if it is rung alone: with a
+    /// ticket, or on a queue that was idle.
     ///
     /// # Safety
     ///
     /// As for [`Self::post`].
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) unsafe fn post_quickly(
+    pub(super) unsafe fn post_quickly<'r>(
         &mut self,
         ticket: Option<Ticket>,
-        mut request: Request<'_>,
+        make: impl Fn(&Self) -> Option<Request<'r>>,
     ) -> Option<()> {
-        let id = self.link.state.id(ticket);
         let is_idle = matches!(self.link.state.mode, Mode::Idle);
         // Each write is compiled for its own flags.
-        if is_idle && !self.books.is_holding {
-            request.flags.cqe = true;
+        if (is_idle || ticket.is_some()) && !self.books.is_holding {
             // SAFETY: the caller's promise.
-            or_detour(unsafe { self.link.pair.write(id, request) })?;
+            unsafe { self.write_quickly(ticket, make(self)?, true) }?;
         } else {
-            request.flags.cqe = ticket.is_some();
             // SAFETY: the caller's promise.
-            or_detour(unsafe { self.link.pair.write(id, request) })?;
+            unsafe { self.write_quickly(ticket, make(self)?, false) }?;
         }
         if is_idle {
             self.books.activate(self.place, &mut self.link.state);
         }
         self.ring_or_hold();
         Some(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::post`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn write_quickly(
+        &mut self,
+        ticket: Option<Ticket>,
+        mut request: Request<'_>,
+        cqe: bool,
+    ) -> Option<()> {
+        request.flags.cqe = cqe;
+        // SAFETY: the caller's promise.
+        or_detour(unsafe { self.link.pair.write::<true>(self.link.state.id(ticket), request) })
     }
 
     /// Posts a request and waits for it. A queue that was idle stays so, unless it has to wait.
@@ -86,7 +98,7 @@ impl Open<'_> {
             return None;
         }
         // SAFETY: the caller's promise, and the call is finished before this returns.
-        let is_done = or_detour(unsafe { self.link.pair.start_call(request) })?;
+        let is_done = or_detour(unsafe { self.link.pair.start_call::<true>(request) })?;
         if is_done { Some(()) } else { self.apart().finish_call() }
     }
 

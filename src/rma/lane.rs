@@ -175,7 +175,7 @@ impl Open<'_> {
     ) -> Result<()> {
         request.flags.cqe |= ticket.is_some();
         // SAFETY: the caller's promise.
-        unsafe { self.link.pair.write(self.link.state.id(ticket), request) }?;
+        unsafe { self.link.pair.write::<false>(self.link.state.id(ticket), request) }?;
         self.ring_or_hold();
         Ok(())
     }

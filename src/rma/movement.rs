@@ -15,7 +15,7 @@ use crate::memory::reduce;
 use crate::qp_table::{Route, Routing};
 use crate::queue::Pieces;
 use crate::sqe::{
-    self, Limits, Op, Operator, Payload, Reduce, Request, RequestError, Sge, check_aligned,
+    self, Limits, Op, Opcode, Operator, Payload, Reduce, Request, RequestError, Sge, check_aligned,
 };
 
 #[derive(Clone, Copy)]
@@ -44,6 +44,15 @@ impl<'a> Movement<'a> {
     #[inline(always)]
     pub(super) fn reduce(self, reduce: Reduce) -> Self {
         Self { reduce: Some(reduce), ..self }
+    }
+
+    /// The opcode of a put with this signal, if one WQE could do both.
+    #[inline(always)]
+    fn put_opcode(self) -> Option<Opcode> {
+        let Some(signal) = self.signal else { return Some(Opcode::Write) };
+        signal
+            .fused()
+            .map(|(_, adds)| if adds { Opcode::WriteAtomicAdd } else { Opcode::WriteNotify })
     }
 }
 
@@ -80,7 +89,7 @@ impl<R: Routing> Context<R> {
             Some(how) => {
                 check_aligned("reduce address", to.addr(), how.element.bytes() as u64)?;
                 reduce(to, from, how).map_err(|status| crate::Error::Failed {
-                    opcode: sqe::Opcode::Write,
+                    opcode: Opcode::Write,
                     incident: None,
                     status,
                 })?;
@@ -120,34 +129,69 @@ impl Remote {
 }
 
 impl Open<'_> {
-    /// [`Self::run`] by the [express](super::express) way.
+    /// [`Self::run`] by the [express](super::express) way. Each form of payload has its own copy of
+    /// all the steps, or the target would be loaded before they part, and be spilled.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn run_quickly(
-        &mut self,
-        Movement { far, near, reduce, signal, ticket }: Movement<'_>,
-    ) -> Option<()> {
-        let (data, limits) = (self.known_remote(far)?, self.link.pair.limits());
-        let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory).ok()?;
-        let mut request = Request { flags: self.flags, reduce, ..data.request(memory) };
-        if let Some(signal) = signal {
-            let word = self.known_remote(or_detour(signal.span())?)?;
-            request.op = fuse(data, signal, word, reduce.is_some(), limits)?;
-        }
-        if let Some(bytes) = memory.inline(&request, limits) {
-            let request = Request { payload: Payload::Inline(bytes), ..request };
-            // SAFETY: an inline request names no memory.
-            return unsafe { self.post_quickly(None, request) };
+    pub(super) fn run_quickly(&mut self, movement: Movement<'_>) -> Option<()> {
+        let (memory, can_stay) =
+            movement.near.resolve(self.heap, self.books.takes_any_memory).ok()?;
+        if let Borrowed::Plain(bytes) = memory {
+            if let Ok(word) = <&[u8; 8]>::try_from(bytes) {
+                // SAFETY: an inline request names no memory.
+                return unsafe { self.post_known(movement, memory, Payload::Inline(word)) };
+            }
+            if bytes.len() <= self.link.pair.limits().max_inline(movement.put_opcode()?)? {
+                // SAFETY: as above.
+                return unsafe { self.post_known(movement, memory, Payload::Inline(bytes)) };
+            }
         }
         let sges = [Sge::of(memory.bytes().as_ptr()).ok()?];
-        let request = Request { payload: Payload::Sges(&sges), ..request };
         if !can_stay {
+            let request = self.known_request(movement, memory, Payload::Sges(&sges))?;
             // SAFETY: the memory is borrowed for the call.
             return unsafe { self.call_quickly(request) };
         }
         // SAFETY: `Near::resolve` has found that the memory can stay with the device.
-        unsafe { self.post_quickly(ticket, request) }?;
-        self.flying(ticket);
+        unsafe { self.post_known(movement, memory, Payload::Sges(&sges)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::post`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn post_known(
+        &mut self,
+        movement: Movement<'_>,
+        memory: Borrowed<'_>,
+        payload: Payload<'_>,
+    ) -> Option<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.post_quickly(
+                movement.ticket,
+                #[inline(always)]
+                |lane| lane.known_request(movement, memory, payload),
+            )
+        }?;
+        self.flying(movement.ticket);
         Some(())
+    }
+
+    /// The one WQE of a movement whose `payload` is `memory`, if its segments have been imported.
+    #[inline(always)]
+    fn known_request<'p>(
+        &self,
+        Movement { far, reduce, signal, .. }: Movement<'_>,
+        memory: Borrowed<'_>,
+        payload: Payload<'p>,
+    ) -> Option<Request<'p>> {
+        let data = self.known_remote(far)?;
+        let mut request = Request { flags: self.flags, reduce, payload, ..data.request(memory) };
+        if let Some(signal) = signal {
+            let word = self.known_remote(or_detour(signal.span())?)?;
+            request.op = fuse(data, signal, word, reduce.is_some(), self.link.pair.limits())?;
+        }
+        Some(request)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -233,7 +277,7 @@ impl Open<'_> {
     #[inline(always)]
     pub(super) fn flying(&mut self, ticket: Option<Ticket>) {
         if let Some(ticket) = ticket {
-            self.books.ledger.entry(ticket).flying = Some(self.place);
+            self.books.ledger.entry(ticket).flying = Some(self.last_flight());
         }
     }
 

@@ -25,7 +25,7 @@ impl<R: Routing> Context<R> {
         while let Some(earlier) = index.checked_sub(1) {
             index = earlier;
             let place = self.books.agenda.lists().active[index];
-            let pe = self.table.links()[place].route.pe;
+            let pe = self.table.at(place).route.pe;
             let is_extra =
                 has_choice && *self.books.agenda.lists().fenced.entry(pe).or_insert(place) != place;
             let mut lane = self.lane(place);
@@ -70,7 +70,7 @@ impl<R: Routing> Context<R> {
     fn is_quiet_at_a_glance(&mut self) -> bool {
         let glance = self.books.agenda.glance();
         if let Glance::One(place) = glance
-            && let Some(link) = self.table.links().get_mut(place as usize)
+            && let link = self.table.at(place as usize)
             && link.pair.is_done_at_a_glance(|id| ticket(id).is_none())
         {
             link.state.mode = Mode::Idle;
@@ -116,7 +116,7 @@ impl<R: Routing> Context<R> {
     /// Asks every queue for its last CQE before waiting for any, so that the waits overlap.
     fn close_tails(&mut self, wanted: &dyn Fn(usize) -> bool) {
         for &place in &self.books.agenda.lists().active {
-            let link = &mut self.table.links()[place];
+            let link = self.table.at(place);
             if wanted(link.route.pe) {
                 link.pair.close_tail();
             }

@@ -2,16 +2,18 @@
 
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::agenda::Glance;
 use super::amo::{RawAmo, from_bits};
 use super::lane::{Mode, Open, Remote};
 use super::{AtomicValue, Context, Error, Failure, Result};
 use crate::cq::Status;
-use crate::mapping::Source;
+use crate::mapping::Mapped;
 use crate::memory::{Buffer, Rights, Segment};
 use crate::qp_table::Routing;
-use crate::sqe::{Opcode, Sge};
+use crate::sqe::{Counter, Opcode, Sge};
 use crate::{Device, Rejected};
 
 /// The cells that are registered at a time.
@@ -45,15 +47,50 @@ pub(super) struct Retry {
     pub(super) guess: u64,
 }
 
-#[derive(Default)]
+/// The queue of an operation's latest WQE, and where in its ring that ends.
+#[derive(Clone, Copy)]
+pub(super) struct Flight {
+    place: u32,
+    end: Counter,
+}
+
 pub(super) struct Entry {
-    /// Its queue, while it is in flight.
-    pub(super) flying: Option<usize>,
+    /// Set until the operation is known to have ended. One that succeeds within a batch has no
+    /// completion, and is found to have ended when it is asked about.
+    pub(super) flying: Option<Flight>,
     pub(super) retry: Option<Retry>,
     /// Whether anyone will claim it.
     pub(super) is_wanted: bool,
     pub(super) buffer: Option<Buffer>,
-    failure: Option<Failure>,
+    failure: Option<Box<Failure>>,
+    /// Where its old value lands: in the low bytes, if it is narrow.
+    cell: Mapped<AtomicU64>,
+    /// While it is free, the next ticket that is.
+    next_free: Option<Ticket>,
+}
+
+impl Entry {
+    fn new(cells: &Segment, index: usize) -> Result<Self> {
+        let cell = Mapped::new(cells.mapping(), index % CELLS * CELL_BYTES)?;
+        Ok(Self {
+            flying: None,
+            retry: None,
+            is_wanted: false,
+            buffer: None,
+            failure: None,
+            cell,
+            next_free: None,
+        })
+    }
+
+    #[inline(always)]
+    fn old_value(&self) -> u64 {
+        self.cell.load(Relaxed)
+    }
+
+    pub(super) fn set_old_value(&self, bits: u64) {
+        self.cell.store(bits, Relaxed);
+    }
 }
 
 pub(super) struct Ledger {
@@ -63,7 +100,7 @@ pub(super) struct Ledger {
     cells: Vec<Segment>,
     /// By ticket.
     entries: Vec<Entry>,
-    free: Vec<Ticket>,
+    free: Option<Ticket>,
 }
 
 impl Ledger {
@@ -71,37 +108,36 @@ impl Ledger {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let cells = vec![device.allocate(CELLS * CELL_BYTES, Rights::Local)?];
         Ok(Self {
-            id: MADE.fetch_add(1, Ordering::Relaxed),
+            entries: vec![Entry::new(&cells[0], 0)?],
+            id: MADE.fetch_add(1, Relaxed),
             device: device.clone(),
             cells,
-            entries: vec![Entry::default()],
-            free: Vec::new(),
+            free: None,
         })
     }
 
     #[inline(always)]
     pub(super) fn issue(&mut self, is_wanted: bool) -> Result<Ticket> {
-        let ticket = match self.free.pop() {
+        let ticket = match self.free {
             Some(ticket) => ticket,
             None => self.grow()?,
         };
+        self.free = self.entry(ticket).next_free;
         self.entry(ticket).is_wanted = is_wanted;
         Ok(ticket)
     }
 
-    /// The ticket that [`Self::issue_next`] would issue.
+    /// The ticket that [`Self::issue`] would issue.
     #[inline(always)]
     pub(super) fn next_free(&self) -> Option<Ticket> {
-        self.free.last().copied()
+        self.free
     }
 
-    /// Issues it to a wanted operation that is in flight on the queue at `place`.
+    /// Issues that ticket to a wanted operation that is in flight.
     #[inline(always)]
-    pub(super) fn issue_next(&mut self, place: usize) {
-        if let Some(ticket) = self.free.pop() {
-            let entry = self.entry(ticket);
-            (entry.is_wanted, entry.flying) = (true, Some(place));
-        }
+    pub(super) fn issue_next(&mut self, ticket: Ticket, flight: Flight) {
+        let entry = &mut self.entries[ticket.get() as usize];
+        (entry.is_wanted, entry.flying, self.free) = (true, Some(flight), entry.next_free);
     }
 
     #[cold]
@@ -116,7 +152,7 @@ impl Ledger {
         if next == self.cells.len() * CELLS {
             self.cells.push(self.device.allocate(CELLS * CELL_BYTES, Rights::Local)?);
         }
-        self.entries.push(Entry::default());
+        self.entries.push(Entry::new(&self.cells[next / CELLS], next)?);
         Ok(Ticket::new(next as u32).unwrap_or(Ticket::MIN))
     }
 
@@ -125,36 +161,18 @@ impl Ledger {
         &mut self.entries[ticket.get() as usize]
     }
 
-    /// Frees the ticket of an operation that is not in flight. Returns its buffer and its failure.
+    /// Frees the ticket of an operation that is not in flight. The caller takes any buffer and any
+    /// failure from its entry.
     #[inline(always)]
-    pub(super) fn close(&mut self, ticket: Ticket) -> (Option<Buffer>, Option<Failure>) {
-        self.free.push(ticket);
-        let entry = self.entry(ticket);
-        (entry.buffer.take(), entry.failure.take())
-    }
-
-    #[inline(always)]
-    fn place(&self, ticket: Option<Ticket>) -> (&Segment, usize) {
-        let index = ticket.map_or(0, Ticket::get) as usize;
-        (&self.cells[index / CELLS], index % CELLS * CELL_BYTES)
+    pub(super) fn close(&mut self, ticket: Ticket) -> &mut Entry {
+        let entry = &mut self.entries[ticket.get() as usize];
+        (entry.flying, entry.next_free) = (None, self.free.replace(ticket));
+        entry
     }
 
     #[inline(always)]
     pub(super) fn cell(&self, ticket: Option<Ticket>, width: usize) -> Sge {
-        let (cells, offset) = self.place(ticket);
-        Sge::new(cells.addr() + offset as u64, width as u32)
-    }
-
-    #[inline(always)]
-    fn old_value(&self, ticket: Ticket, width: usize) -> u64 {
-        let (cells, offset) = self.place(Some(ticket));
-        let bits: u64 = Source::from(&**cells).part(offset, CELL_BYTES).load().unwrap_or(0);
-        bits & u64::MAX >> (64 - 8 * width)
-    }
-
-    pub(super) fn set_old_value(&self, ticket: Ticket, bits: u64) -> Result<()> {
-        let (cells, offset) = self.place(Some(ticket));
-        Ok(cells.write(offset, &bits.to_le_bytes())?)
+        Sge::new(self.entries[ticket.map_or(0, Ticket::get) as usize].cell.addr(), width as u32)
     }
 
     #[inline(always)]
@@ -175,6 +193,12 @@ impl Ledger {
 }
 
 impl Open<'_> {
+    /// That of the WQE just posted.
+    #[inline(always)]
+    pub(super) fn last_flight(&self) -> Flight {
+        Flight { place: self.place as u32, end: self.link.pair.last_end() }
+    }
+
     /// Acts on the completion of a WQE that has a ticket: tries again, or ends the operation.
     #[inline(always)]
     pub(super) fn redeem(&mut self, ticket: Ticket, succeeded: bool) {
@@ -189,7 +213,7 @@ impl Open<'_> {
         if let Some(retry) = self.books.ledger.entry(ticket).retry.take() {
             (self.link.state.looping, self.books.looping) =
                 (self.link.state.looping - 1, self.books.looping - 1);
-            let old = self.books.ledger.old_value(ticket, retry.amo.width);
+            let old = retry.amo.narrow(self.books.ledger.entry(ticket).old_value());
             if succeeded && old != retry.guess {
                 // A queue that has stopped refuses this, and the operation then fails with it.
                 let retried = self
@@ -210,9 +234,11 @@ impl Open<'_> {
         let cause =
             if let Mode::Failed(failure) = self.link.state.mode { failure } else { flushed };
         let entry = self.books.ledger.entry(ticket);
-        (entry.flying, entry.failure) = (None, (!is_done).then_some(cause));
+        entry.flying = None;
         if !entry.is_wanted {
             self.books.ledger.close(ticket);
+        } else if !is_done {
+            entry.failure = Some(cause.into());
         }
         // A retry that was never posted has no completion to tell `quiet` of it.
         if !is_done {
@@ -225,41 +251,54 @@ impl<R: Routing> Context<R> {
     /// Whether an operation has ended, so that claiming it will not wait.
     pub fn is_done<T>(&mut self, pending: &Pending<T>) -> Result<bool> {
         let ticket = self.books.ledger.ticket(pending)?;
-        if let Some(place) = self.books.ledger.entry(ticket).flying {
-            self.lane(place).link.pair.ring_held();
-            self.lane(place).reap()?;
+        if let Some(Flight { place, end }) = self.flight(ticket) {
+            self.lane(place as usize).link.pair.hasten(end);
+            self.lane(place as usize).reap()?;
         }
-        Ok(self.books.ledger.entry(ticket).flying.is_none())
+        Ok(self.flight(ticket).is_none())
+    }
+
+    /// Where an operation is, unless polling has shown that it has ended.
+    #[inline(always)]
+    fn flight(&mut self, ticket: Ticket) -> Option<Flight> {
+        let flying = &mut self.books.ledger.entry(ticket).flying;
+        flying.take_if(|flight| self.table.at(flight.place as usize).pair.is_past(flight.end));
+        *flying
     }
 
     /// Waits for an operation, and returns its ticket.
     #[inline(always)]
     fn await_end<T>(&mut self, pending: &Pending<T>) -> Result<Ticket> {
         let ticket = self.books.ledger.ticket(pending)?;
-        if self.books.ledger.entry(ticket).flying.is_some() {
+        if !matches!(self.books.agenda.glance(), Glance::Quiet) && self.flight(ticket).is_some() {
             self.await_flying(ticket)?;
         }
         Ok(ticket)
     }
 
     fn await_flying(&mut self, ticket: Ticket) -> Result<()> {
-        let timeout = self.table.config().queue.timeout;
-        while let Some(place) = self.books.ledger.entry(ticket).flying {
-            let mut lane = self.lane(place);
-            lane.link.pair.ring_held();
-            let completion = lane.link.pair.wait(timeout).map_err(|error| lane.explain(error))?;
-            lane.settle(completion);
+        while let Some(Flight { place, end }) = self.flight(ticket) {
+            let mut lane = self.lane(place as usize);
+            if let Some(completion) = lane.link.pair.poll_plain() {
+                lane.settle(completion);
+            } else {
+                lane.link.pair.drain_to(end).map_err(|error| lane.explain(error))?;
+                lane.reap()?;
+            }
         }
         Ok(())
     }
 
     /// Waits for an atomic, and returns the word's old value.
     #[expect(clippy::needless_pass_by_value, reason = "a result is claimed once")]
-    #[inline]
+    #[inline(always)]
     pub fn claim<T: AtomicValue>(&mut self, pending: Pending<T>) -> Result<T> {
         let ticket = self.await_end(&pending)?;
-        let old = from_bits(self.books.ledger.old_value(ticket, size_of::<T>()));
-        self.books.ledger.close(ticket).1.map_or(Ok(old), |failure| Err(Error::Failed(failure)))
+        let entry = self.books.ledger.close(ticket);
+        match entry.failure.take() {
+            None => Ok(from_bits(entry.old_value())),
+            Some(failure) => Err(Error::Failed(*failure)),
+        }
     }
 
     /// Waits for a transfer, and returns its buffer: with the error too, unless the device may still
@@ -271,14 +310,18 @@ impl<R: Routing> Context<R> {
     ) -> Result<Buffer, Rejected<Option<Buffer>, Error>> {
         let ticket =
             self.await_end(&pending).map_err(|error| Rejected { error, returned: None })?;
-        match self.books.ledger.close(ticket) {
+        let entry = self.books.ledger.close(ticket);
+        match (entry.buffer.take(), entry.failure.take()) {
             (Some(buffer), None) => Ok(buffer),
             (buffer, failure) => {
                 let lost = || Error::Misuse {
                     what: "this operation has no buffer".into(),
                     cure: "claim it where it was started",
                 };
-                Err(Rejected { error: failure.map_or_else(lost, Error::Failed), returned: buffer })
+                Err(Rejected {
+                    error: failure.map_or_else(lost, |failure| Error::Failed(*failure)),
+                    returned: buffer,
+                })
             }
         }
     }

@@ -128,7 +128,7 @@ impl<R: Routing> Context<R> {
     }
 
     /// Combines `values` into a PE's `array`, each element atomically.
-    #[inline]
+    #[inline(always)]
     pub fn reduce<T: Reducible>(
         &mut self,
         array: Sym<T>,
@@ -140,7 +140,7 @@ impl<R: Routing> Context<R> {
     }
 
     /// Starts a reduce, with a signal after it if one is given.
-    #[inline]
+    #[inline(always)]
     pub fn reduce_nbi<T: Reducible>(
         &mut self,
         array: Sym<T>,
@@ -212,7 +212,7 @@ impl<R: Routing> Context<R> {
         let is_free = self.books.ledger.entry(ticket).flying.is_none();
         Err(Rejected {
             error,
-            returned: if is_free { self.books.ledger.close(ticket).0 } else { None },
+            returned: if is_free { self.books.ledger.close(ticket).buffer.take() } else { None },
         })
     }
 

@@ -202,8 +202,8 @@ impl<R: Routing> Context<R> {
     /// Fails if what is awaited may never come.
     #[cold]
     fn check_hope(&mut self, awaited: Awaited) -> Result<()> {
-        for place in 0..self.table.links().len() {
-            if !self.table.links()[place].pair.is_idle() {
+        for place in self.table.places().to_vec() {
+            if !self.table.at(place).pair.is_idle() {
                 self.lane(place).reap()?;
             }
         }

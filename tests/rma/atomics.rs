@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use udma::qp_table::Routing;
-use udma::rma::{Amo, AtomicValue, Rma, Signal};
+use udma::rma::{Amo, AtomicValue, Context, Rma, Signal};
 use udma::sqe::Operator;
 
 use crate::fixtures::{TINY, assert_says, filled, mine, small_rings, with_options};
@@ -12,6 +12,7 @@ use crate::support::ranks::config;
 on_both_tables!(
     each_operation_does_its_arithmetic,
     contended_operations_each_have_their_own_result,
+    results_of_a_batch_are_claimed_without_a_quiet,
     a_device_without_atomics_refuses_before_moving_data,
 );
 
@@ -89,6 +90,32 @@ fn contended_operations_each_have_their_own_result<R: Routing>() {
             }
         });
     }
+}
+
+/// Only the last request of a batch has a completion, and none at all while the batch is open.
+fn results_of_a_batch_are_claimed_without_a_quiet<R: Routing>() {
+    with_options::<R>(&[""], 2, &small_rings(), |rma| {
+        let pe = 1 - rma.rank();
+        for count in (1..70).step_by(3) {
+            let olds: Vec<u64> = (0..count).map(|nth| 100 * count + nth).collect();
+            let words = filled(rma, &olds);
+            let start = |rma: &mut Context<R>, nth| {
+                rma.fetch_nbi(words.at(nth).unwrap(), Amo::Add(7), pe).unwrap()
+            };
+            let pending: Vec<_> =
+                rma.batch(|rma| (0..olds.len()).map(|nth| start(rma, nth)).collect());
+            while !rma.is_done(&pending[0]).unwrap() {}
+            assert!(pending.into_iter().map(|old| rma.claim(old).unwrap()).eq(olds.clone()));
+
+            rma.batch(|rma| {
+                let claimed = start(rma, 0);
+                assert_eq!(rma.claim(claimed).unwrap(), olds[0] + 7);
+                let tested = start(rma, 0);
+                while !rma.is_done(&tested).unwrap() {}
+                assert_eq!(rma.claim(tested).unwrap(), olds[0] + 14);
+            });
+        }
+    });
 }
 
 fn a_device_without_atomics_refuses_before_moving_data<R: Routing>() {

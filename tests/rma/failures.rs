@@ -16,6 +16,7 @@ on_both_tables!(
     a_failure_holds_back_signals_and_fenced_puts,
     quiet_on_one_pe_reports_only_that_pe,
     a_failed_operation_fails_its_claim_and_its_wait,
+    each_claim_of_a_failed_batch_tells_what_happened,
     a_failure_fails_the_barrier_on_every_rank,
     a_cut_link_fails_until_it_is_mended,
     a_failed_closing_nop_does_not_wedge_its_route,
@@ -129,6 +130,29 @@ fn a_failed_operation_fails_its_claim_and_its_wait<R: Routing>() {
         assert!(rejected.returned.is_some());
         assert_says(Err::<(), _>(rejected), "read to PE 1");
         assert_eq!(failure(rma.quiet()).1, Opcode::Read);
+    });
+}
+
+fn each_claim_of_a_failed_batch_tells_what_happened<R: Routing>() {
+    drive::<R>(STRICT, 2, &config(), |rma, words| {
+        // Each round has the tickets of the one before, in a ring that has started again.
+        for (spared, quiets_first) in (0..8).flat_map(|spared| [(spared, false), (spared, true)]) {
+            rma.fetch(words, Amo::Set(0), 1).unwrap();
+            inject(rma, words, POISON, spared);
+            let pending: Vec<_> = rma.batch(|rma| {
+                (0..8).map(|_| rma.fetch_nbi(words, Amo::Add(1), 1).unwrap()).collect()
+            });
+            let early = quiets_first.then(|| rma.quiet());
+            let claims: Vec<_> = pending.into_iter().map(|old| rma.claim(old)).collect();
+            assert_eq!(failure(early.unwrap_or_else(|| rma.quiet())).2, Status::RemoteDataPoison);
+
+            let mut olds: Vec<_> = claims.into_iter().filter_map(Result::ok).collect();
+            let (successes, total) = (olds.len(), rma.fetch(words, Amo::Fetch, 1).unwrap());
+            olds.sort_unstable();
+            olds.dedup();
+            assert!(successes < 8 && olds.len() == successes, "{olds:?} of {successes}");
+            assert!(olds.iter().all(|&old| old < total), "{olds:?} before {total}");
+        }
     });
 }
 

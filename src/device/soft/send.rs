@@ -161,8 +161,7 @@ impl SendUnit {
     /// nothing, and returns false.
     #[inline(always)]
     pub(super) fn take_lone(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        let waiting = pi - self.ci;
-        self.take_quickly(|blocks| blocks == waiting, cq)
+        self.take_quickly::<true>(pi, cq)
     }
 
     /// Runs the WQEs up to `pi`, in order, until one stalls.
@@ -172,8 +171,7 @@ impl SendUnit {
             if !cq.has_room() {
                 return Turn::Stalled;
             }
-            let waiting = pi - self.ci;
-            if !self.take_quickly(|blocks| blocks == 1 || blocks <= waiting, cq)
+            if !self.take_quickly::<false>(pi, cq)
                 && let Some(turn) = self.take(pi, cq)
             {
                 return turn;
@@ -182,44 +180,80 @@ impl SendUnit {
         Turn::Drained
     }
 
-    /// Runs the next WQE if it has one of the commonest shapes, its blocks `are_rung`, and it meets
-    /// nothing unusual. Otherwise it does nothing, and returns false.
+    /// Runs the next WQE if it has one of the commonest shapes, ends by `pi`, and meets nothing
+    /// unusual. Otherwise it does nothing, and returns false. With `LONE` it must end at `pi`;
+    /// without, the like ones after it are run too.
     ///
     /// This is the decoder and the executor of every WQE, compiled once more for each shape: with
     /// the shape's fields known and no rare call to make, the WQE never leaves the registers.
     #[inline(always)]
-    fn take_quickly(&mut self, are_rung: impl Fn(u32) -> bool, cq: &mut CqWriter) -> bool {
+    fn take_quickly<const LONE: bool>(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
         if self.state != State::Plain || !cq.has_known_room() {
             return false;
         }
-        let first = self.ring.slot(self.ci);
+        let (first, waiting) = (self.ring.slot(self.ci), pi - self.ci);
+        let are_rung = |blocks| if LONE { blocks == waiting } else { blocks <= waiting };
         let control = first.read(0);
         macro_rules! shapes {
             ($opcode:ident: $($form:ident in $blocks:literal),*) => {{$({
                 const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form, $blocks);
                 #[inline(never)]
-                fn take(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
+                fn one(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
                     unit.take_shape::<$blocks>(SHAPE, control, cq)
                 }
+                #[inline(never)]
+                fn run(unit: &mut SendUnit, control: u64, cq: &mut CqWriter, pi: Counter) -> bool {
+                    unit.take_run::<$blocks>(SHAPE, control, cq, pi)
+                }
                 if SHAPE.fits(control, |word| first.read(word)) && are_rung($blocks) {
-                    return take(self, control, cq);
+                    return if LONE { one(self, control, cq) } else { run(self, control, cq, pi) };
                 }
             })*}};
         }
+        macro_rules! by_opcode {
+            ($($opcode:ident: $($form:ident in $blocks:literal),*;)*) => {
+                match Control::from(control).opcode() {
+                    $(opcode if opcode == Opcode::$opcode as u8 => {
+                        shapes!($opcode: $($form in $blocks),*)
+                    })*
+                    _ => {}
+                }
+            };
+        }
         shapes!(Write: Word in 1);
-        match Opcode::from_repr(Control::from(control).opcode()) {
-            Some(Opcode::Write) => {
-                shapes!(Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4)
-            }
-            Some(Opcode::Read) => shapes!(Read: WordSge in 1, OneSge in 1),
-            Some(Opcode::Faa) => shapes!(Faa: WordSge in 2, OneSge in 2),
-            Some(Opcode::Cas) => shapes!(Cas: WordSge in 2, OneSge in 2),
-            Some(Opcode::WriteNotify) => shapes!(WriteNotify: Word in 2, OneSge in 2, Inline in 2),
-            Some(Opcode::Send) => shapes!(Send: Word in 1, Inline in 1, OneSge in 1),
-            Some(Opcode::Nop) => shapes!(Nop: Nothing in 1),
-            _ => {}
+        by_opcode! {
+            Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4;
+            Read: WordSge in 1, OneSge in 1;
+            Faa: WordSge in 2, OneSge in 2;
+            Cas: WordSge in 2, OneSge in 2;
+            WriteNotify: Word in 2, OneSge in 2, Inline in 2;
+            Send: Word in 1, Inline in 1, OneSge in 1;
+            Nop: Nothing in 1;
         }
         false
+    }
+
+    /// [`Self::take_shape`] for as long as the WQEs before `pi` fit. Returns whether the first ran.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn take_run<const BLOCKS: usize>(
+        &mut self,
+        shape: Shape,
+        mut control: u64,
+        cq: &mut CqWriter,
+        pi: Counter,
+    ) -> bool {
+        let start = self.ci;
+        while self.take_shape::<BLOCKS>(shape, control, cq)
+            && pi - self.ci >= BLOCKS as u32
+            && cq.has_known_room()
+        {
+            let first = self.ring.slot(self.ci);
+            control = first.read(0);
+            if !shape.fits(control, |word| first.read(word)) {
+                break;
+            }
+        }
+        self.ci != start
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

@@ -89,6 +89,17 @@ impl ByPe {
         Ok(rma.quiet()?)
     }
 
+    /// [`Self::each`] with the blocking call or the other.
+    #[inline(always)]
+    fn either(
+        &mut self,
+        blocks: bool,
+        call: impl FnMut(&mut Context, &Slot, &mut [u8], usize) -> rma::Result<()>,
+        start: impl FnMut(&mut Context, &Slot, &mut [u8], usize) -> rma::Result<()>,
+    ) -> Result<()> {
+        if blocks { self.each(call) } else { self.each(start) }
+    }
+
     #[inline(always)]
     fn fetch(&mut self, amo: Amo<u64>) -> Result<()> {
         if self.shape.batch == 1 {
@@ -165,55 +176,51 @@ impl OneSided for ByPe {
 
     #[inline(always)]
     fn put(&mut self) -> Result<()> {
-        let blocks = self.blocks(Opcode::Write);
-        self.each(
+        self.either(
+            self.blocks(Opcode::Write),
             #[inline(always)]
-            |rma, slot, bytes, pe| match blocks {
-                true => rma.put(slot.bytes, bytes, pe),
-                false => rma.put_nbi(slot.bytes, lend(bytes), pe),
-            },
+            |rma, slot, bytes, pe| rma.put(slot.bytes, bytes, pe),
+            #[inline(always)]
+            |rma, slot, bytes, pe| rma.put_nbi(slot.bytes, lend(bytes), pe),
         )
     }
 
     #[inline(always)]
     fn get(&mut self) -> Result<()> {
-        let blocks = self.shape.batch == 1;
-        self.each(
+        self.either(
+            self.shape.batch == 1,
             #[inline(always)]
-            |rma, slot, bytes, pe| match blocks {
-                true => rma.get(bytes, slot.bytes, pe),
-                false => rma.get_nbi(lend(&raw mut *bytes), slot.bytes, pe),
-            },
+            |rma, slot, bytes, pe| rma.get(bytes, slot.bytes, pe),
+            #[inline(always)]
+            |rma, slot, bytes, pe| rma.get_nbi(lend(&raw mut *bytes), slot.bytes, pe),
         )
     }
 
     #[inline(always)]
     fn put_signal(&mut self, value: u64) -> Result<()> {
-        let blocks = self.blocks(Opcode::WriteNotify);
-        self.each(
+        let signal = |slot: &Slot| Signal::set(slot.signal, value);
+        self.either(
+            self.blocks(Opcode::WriteNotify),
             #[inline(always)]
-            |rma, slot, bytes, pe| {
-                let signal = Signal::set(slot.signal, value);
-                match blocks {
-                    true => rma.put_signal(slot.bytes, bytes, signal, pe),
-                    false => rma.put_signal_nbi(slot.bytes, lend(bytes), signal, pe),
-                }
-            },
+            |rma, slot, bytes, pe| rma.put_signal(slot.bytes, bytes, signal(slot), pe),
+            #[inline(always)]
+            |rma, slot, bytes, pe| rma.put_signal_nbi(slot.bytes, lend(bytes), signal(slot), pe),
         )
     }
 
     #[inline(always)]
     fn reduce(&mut self) -> Result<()> {
-        let blocks = self.blocks(Opcode::Write);
-        self.each(
+        // A slot is aligned and whole; if it were not, the check of the sums would say so.
+        fn values(bytes: &[u8]) -> &[u32] {
+            <[u32]>::ref_from_bytes(bytes).unwrap_or_default()
+        }
+        self.either(
+            self.blocks(Opcode::Write),
+            #[inline(always)]
+            |rma, slot, bytes, pe| rma.reduce(slot.elements, values(bytes), REDUCE.operator, pe),
             #[inline(always)]
             |rma, slot, bytes, pe| {
-                // A slot is aligned and whole; if it were not, the check of the sums would say so.
-                let values = <[u32]>::ref_from_bytes(bytes).unwrap_or_default();
-                match blocks {
-                    true => rma.reduce(slot.elements, values, REDUCE.operator, pe),
-                    false => rma.reduce_nbi(slot.elements, lend(values), REDUCE.operator, None, pe),
-                }
+                rma.reduce_nbi(slot.elements, lend(values(bytes)), REDUCE.operator, None, pe)
             },
         )
     }
