@@ -173,9 +173,15 @@ impl SharedBytes {
     /// The bytes as an atomic, if they are exactly one and aligned.
     #[inline(always)]
     pub(crate) fn word<A: Atomic>(&self) -> Option<&A> {
-        let start = self.as_ptr().cast::<A>();
-        // SAFETY: the bytes are an aligned `A`, and any bytes are a valid atomic.
-        (self.len() == size_of::<A>() && start.is_aligned()).then(|| unsafe { &*start })
+        self.words().filter(|_| self.len() == size_of::<A>())?.first()
+    }
+
+    /// The whole atomics that the bytes hold, if they are aligned.
+    #[inline(always)]
+    pub(crate) fn words<A: Atomic>(&self) -> Option<&[A]> {
+        let (start, count) = (self.as_ptr().cast::<A>(), self.len() / size_of::<A>());
+        // SAFETY: they are aligned and within `self`, and any bytes are a valid atomic.
+        start.is_aligned().then(|| unsafe { std::slice::from_raw_parts(start, count) })
     }
 
     /// Copies as many bytes as both sides have.

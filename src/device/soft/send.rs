@@ -195,8 +195,8 @@ impl SendUnit {
         let are_rung = |blocks| if LONE { blocks == waiting } else { blocks <= waiting };
         let control = first.read(0);
         macro_rules! shapes {
-            ($opcode:ident: $($form:ident in $blocks:literal),*) => {{$({
-                const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form, $blocks);
+            ($opcode:ident: $($form:ident in $blocks:literal $($kind:ident)?),*) => {{$({
+                const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form, $blocks)$(.$kind())?;
                 #[inline(never)]
                 fn one(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
                     unit.take_shape::<$blocks>(SHAPE, control, cq)
@@ -211,10 +211,10 @@ impl SendUnit {
             })*}};
         }
         macro_rules! by_opcode {
-            ($($opcode:ident: $($form:ident in $blocks:literal),*;)*) => {
+            ($($opcode:ident: $($form:ident in $blocks:literal $($kind:ident)?),*;)*) => {
                 match Control::from(control).opcode() {
                     $(opcode if opcode == Opcode::$opcode as u8 => {
-                        shapes!($opcode: $($form in $blocks),*)
+                        shapes!($opcode: $($form in $blocks $($kind)?),*)
                     })*
                     _ => {}
                 }
@@ -222,7 +222,8 @@ impl SendUnit {
         }
         shapes!(Write: Word in 1);
         by_opcode! {
-            Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4;
+            Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4,
+                OneSge in 1 reducing, Inline in 1 reducing;
             Read: WordSge in 1, OneSge in 1;
             Faa: WordSge in 2, OneSge in 2;
             Cas: WordSge in 2, OneSge in 2;

@@ -15,7 +15,7 @@ pub(super) enum Form {
     Inline,
 }
 
-/// An opcode and a form of payload, for a plain jetty and with no reduce: some bits of a WQE.
+/// An opcode and a form of payload, for a plain jetty: some bits of a WQE.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     opcode: Opcode,
@@ -41,6 +41,11 @@ impl Shape {
             Form::Inline => (mask, control.with_inline(true)),
         };
         Self { opcode, form, blocks, mask: mask.into_bits(), control: control.into_bits() }
+    }
+
+    /// The same with a reduce, which a shape otherwise lacks.
+    pub(super) const fn reducing(self) -> Self {
+        Self { control: Control::from_bits(self.control).with_udf(true).into_bits(), ..self }
     }
 
     /// Whether a WQE that starts with `control` may have this shape. `word` reads its first block.
@@ -85,7 +90,8 @@ impl Shape {
             Form::Word | Form::Inline if self.is_as_long(inline_len) => (true, inline_len),
             _ => return None,
         };
-        Some((blocks, Outline { opcode: self.opcode, inline, reduces: false, payload_bytes }))
+        let reduces = Control::from(self.control).udf();
+        Some((blocks, Outline { opcode: self.opcode, inline, reduces, payload_bytes }))
     }
 
     /// How many words of the WQE can say anything.

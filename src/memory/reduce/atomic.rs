@@ -1,24 +1,29 @@
-//! Reduce, atomic against every other process: each aligned word is combined by compare and swap.
+//! Reduce, atomic against every other process.
+//!
+//! A run of words is read and combined in private, and then each is stored by compare and swap. One
+//! that has changed meanwhile is combined again.
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
-use half::{bf16, f16};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use half::bf16;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use super::ReduceOp::{Max, Min, Sum};
-use super::arithmetic::Arithmetic;
+use super::{Reduction, reduce_in_bulk};
 use crate::cq::Status;
 use crate::mapping::{Atomic, SharedBytes, Source};
 use crate::sqe::{Element, Operator, Reduce};
 
-trait Plain: FromBytes + IntoBytes + Immutable + Copy {}
-impl<T: FromBytes + IntoBytes + Immutable + Copy> Plain for T {}
+/// The words that are combined at a time. A short run has less private memory to clear.
+const LONG_RUN: usize = 128;
+const SHORT_RUN: usize = 16;
 
-/// An atomic whose value can be replaced by a function of it.
+/// An atomic integer.
 trait Cell: Atomic {
-    type Value: Plain;
-    fn change(&self, next: impl Fn(Self::Value) -> Self::Value);
+    type Value: FromBytes + IntoBytes + Copy;
+    fn get(&self) -> Self::Value;
+    /// Stores `new` if it holds `old`, and otherwise returns what it holds.
+    fn replace(&self, old: Self::Value, new: Self::Value) -> Option<Self::Value>;
 }
 
 macro_rules! cells {
@@ -27,86 +32,75 @@ macro_rules! cells {
             type Value = $value;
 
             #[inline(always)]
-            fn change(&self, next: impl Fn($value) -> $value) {
-                let _old = self.fetch_update(AcqRel, Relaxed, |old| Some(next(old)));
+            fn get(&self) -> $value {
+                self.load(Relaxed)
+            }
+
+            #[inline(always)]
+            fn replace(&self, old: $value, new: $value) -> Option<$value> {
+                self.compare_exchange(old, new, AcqRel, Relaxed).err()
             }
         }
     )*};
 }
 cells!(AtomicU8: u8, AtomicU16: u16, AtomicU32: u32, AtomicU64: u64);
 
-/// Combines `source` into `destination`, which are equally long.
+/// Combines `source` into `destination`, which are equally long: by whole words in the middle, and
+/// by single elements at the ends, so that no neighbour is touched.
 #[inline(never)]
 pub(crate) fn reduce(
     destination: &SharedBytes,
     source: Source<'_>,
     how: Reduce,
 ) -> Result<(), Status> {
-    macro_rules! with {
-        ($lane:ty, $cell:ty) => {
-            with!($lane, $cell, |a, b| a.combine(b, Sum))
-        };
-        ($lane:ty, $cell:ty, $add:expr) => {{
-            let (to, from) = (destination, source);
-            match how.operator {
-                Operator::Max => combine::<$lane, $cell>(to, from, |a, b| a.combine(b, Max)),
-                Operator::Min => combine::<$lane, $cell>(to, from, |a, b| a.combine(b, Min)),
-                Operator::Add => combine::<$lane, $cell>(to, from, $add),
-                Operator::Equal => return Err(Status::UnsupportedOpcode),
+    let reduction = Reduction::of_engine(how).ok_or(Status::UnsupportedOpcode)?;
+    let saturates = how == Reduce { element: Element::Bf16Sat, operator: Operator::Add };
+    let combine = |values: &mut [u8], operands: Source<'_>| {
+        reduce_in_bulk(SharedBytes::from_mut(values), operands, reduction);
+        if let (true, Ok(sums)) = (saturates, <[bf16]>::mut_from_bytes(values)) {
+            for sum in sums {
+                *sum = sum.clamp(bf16::MIN, bf16::MAX);
             }
-        }};
-    }
-    let done = match how.element {
-        Element::I8 => with!(i8, AtomicU8),
-        Element::I16 => with!(i16, AtomicU16),
-        Element::I32 => with!(i32, AtomicU32),
-        Element::U8 => with!(u8, AtomicU8),
-        Element::U16 => with!(u16, AtomicU16),
-        Element::U32 => with!(u32, AtomicU32),
-        Element::F16 => with!(f16, AtomicU16),
-        Element::F32 => with!(f32, AtomicU32),
-        Element::Bf16 => with!(bf16, AtomicU16),
-        Element::Bf16Sat => {
-            with!(bf16, AtomicU16, |a, b| a.combine(b, Sum).clamp(bf16::MIN, bf16::MAX))
         }
     };
-    done.ok_or(Status::RemoteAccessAbort)
+    let (mut offset, len) = (0, destination.len());
+    while let Some(to) = destination.get(offset, len - offset).filter(|to| !to.is_empty()) {
+        let from = source.part(offset, to.len());
+        let words = to.words::<AtomicU64>().map_or(0, <[_]>::len);
+        let done = match (words, how.element.bytes()) {
+            (1..=SHORT_RUN, _) => run::<AtomicU64, SHORT_RUN>(to, from, combine),
+            (1.., _) => run::<AtomicU64, LONG_RUN>(to, from, combine),
+            (0, 4) => run::<AtomicU32, 1>(to, from, combine),
+            (0, 2) => run::<AtomicU16, 1>(to, from, combine),
+            _ => run::<AtomicU8, 1>(to, from, combine),
+        };
+        offset += done.ok_or(Status::RemoteAccessAbort)?;
+    }
+    Ok(())
 }
 
-/// Whole words in the middle, and single elements at the ends, so that no neighbour is touched.
+/// Combines 1 to `MOST` cells, if they are whole and aligned. Returns their bytes.
 #[inline(always)]
-fn combine<T: Plain, C: Cell>(
+fn run<C: Cell, const MOST: usize>(
     destination: &SharedBytes,
     source: Source<'_>,
-    f: impl Fn(T, T) -> T + Copy,
-) -> Option<()> {
-    let len = destination.len();
-    let head = (destination.addr().wrapping_neg() as usize % 8).min(len);
-    let tail = len - (len - head) % 8;
-    let part =
-        |from, to| Some((destination.range(from, to - from).ok()?, source.part(from, to - from)));
-    by_cells::<T, C>(part(0, head)?, f)?;
-    by_cells::<T, AtomicU64>(part(head, tail)?, f)?;
-    by_cells::<T, C>(part(tail, len)?, f)
-}
-
-#[inline(always)]
-fn by_cells<T: Plain, C: Cell>(
-    (destination, source): (&SharedBytes, Source<'_>),
-    f: impl Fn(T, T) -> T,
-) -> Option<()> {
+    combine: impl Fn(&mut [u8], Source<'_>),
+) -> Option<usize> {
     let width = size_of::<C>();
-    for offset in (0..destination.len()).step_by(width) {
-        let operand: C::Value = source.part(offset, width).load()?;
-        destination.atomic::<C>(offset).ok()?.change(|mut value| {
-            let lanes = value.as_mut_bytes().chunks_exact_mut(size_of::<T>());
-            for (lane, other) in lanes.zip(operand.as_bytes().chunks_exact(size_of::<T>())) {
-                if let (Ok(a), Ok(b)) = (T::read_from_bytes(lane), T::read_from_bytes(other)) {
-                    lane.copy_from_slice(f(a, b).as_bytes());
-                }
-            }
-            value
-        });
+    let count = (destination.len() / width).clamp(1, MOST);
+    let cells = destination.get(0, count * width)?.words::<C>()?;
+    let [mut olds, mut news] = <[[C::Value; MOST]; 2]>::new_zeroed();
+    for ((old, new), cell) in olds.iter_mut().zip(&mut news).zip(cells) {
+        *old = cell.get();
+        *new = *old;
     }
-    Some(())
+    combine(news[..count].as_mut_bytes(), source);
+    for (index, ((&old, &new), cell)) in olds.iter().zip(&news).zip(cells).enumerate() {
+        let mut found = cell.replace(old, new);
+        while let Some(old @ mut new) = found {
+            combine(new.as_mut_bytes(), source.part(index * width, width));
+            found = cell.replace(old, new);
+        }
+    }
+    Some(count * width)
 }

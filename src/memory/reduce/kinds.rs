@@ -86,27 +86,40 @@ pub(crate) struct Reduction {
     pub(crate) op: ReduceOp,
 }
 
-impl Reduction {
-    /// The same in a WQE, if the format has it.
-    pub(crate) fn for_engine(self) -> Option<Reduce> {
-        let operator = match self.op {
-            ReduceOp::Sum => Operator::Add,
-            ReduceOp::Max => Operator::Max,
-            ReduceOp::Min => Operator::Min,
-            ReduceOp::Product => return None,
-        };
-        let element = match self.data_type {
-            DataType::I8 => Element::I8,
-            DataType::I16 => Element::I16,
-            DataType::I32 => Element::I32,
-            DataType::U8 => Element::U8,
-            DataType::U16 => Element::U16,
-            DataType::U32 => Element::U32,
-            DataType::F16 => Element::F16,
-            DataType::F32 => Element::F32,
-            DataType::Bf16 => Element::Bf16,
-            _ => return None,
-        };
-        Some(Reduce { element, operator })
-    }
+/// Defines the two ways between a reduction and its form in a WQE.
+macro_rules! engine {
+    ($($op:ident = $operator:ident),*; $($data_type:ident = $element:ident $(| $other:ident)?),*) => {
+        impl Reduction {
+            /// The same in a WQE, if the format has it.
+            pub(crate) fn for_engine(self) -> Option<Reduce> {
+                let operator = match self.op {
+                    $(ReduceOp::$op => Operator::$operator,)*
+                    ReduceOp::Product => return None,
+                };
+                let element = match self.data_type {
+                    $(DataType::$data_type => Element::$element,)*
+                    _ => return None,
+                };
+                Some(Reduce { element, operator })
+            }
+
+            /// What a WQE asks for, but for any saturation, if its operator has a meaning.
+            #[inline]
+            pub(super) fn of_engine(Reduce { element, operator }: Reduce) -> Option<Self> {
+                let op = match operator {
+                    $(Operator::$operator => ReduceOp::$op,)*
+                    Operator::Equal => return None,
+                };
+                let data_type = match element {
+                    $(Element::$element $(| Element::$other)? => DataType::$data_type,)*
+                };
+                Some(Self { data_type, op })
+            }
+        }
+    };
+}
+engine! {
+    Sum = Add, Max = Max, Min = Min;
+    I8 = I8, I16 = I16, I32 = I32, U8 = U8, U16 = U16, U32 = U32, F16 = F16, F32 = F32,
+    Bf16 = Bf16 | Bf16Sat
 }
