@@ -35,9 +35,21 @@ struct Shared {
     inbox: Sym<Line>,
     /// Those that this rank sets there.
     outbox: Sym<Line>,
-    queue: Mutex<Context>,
-    /// Spare contexts to wait on, so that a waiter does not keep others from the queue.
-    waiters: Mutex<Vec<Context>>,
+    /// Taken on first use: each context has a slot for every rank, and each rank a channel.
+    queue: Mutex<Option<Context>>,
+    spares: Arc<Mutex<Spares>>,
+}
+
+/// Idle contexts, for the channels' queues and for their waits, which must not hold those up.
+struct Spares {
+    original: Context,
+    idle: Vec<Context>,
+}
+
+impl Spares {
+    fn take(&mut self) -> Result<Context> {
+        Ok(self.idle.pop().map_or_else(|| self.original.context(), Ok)?)
+    }
 }
 
 impl Channel {
@@ -51,6 +63,7 @@ impl Channel {
         let count = crate::Error::check_setting("the number of notifies", notifies as u64, 0, most);
         let lines = rma.alloc::<Line>(if count.is_ok() { size * notifies } else { 0 });
         let ((), lines) = (count?, lines?);
+        let spares = Arc::new(Mutex::new(Spares { original: rma.context()?, idle: Vec::new() }));
         let channel = |peer| {
             let atlas = rma.atlas();
             let heap = atlas.regions(peer).next().unwrap_or((0, lines.part(0, 0)?.cast()?));
@@ -62,8 +75,8 @@ impl Channel {
                 heap,
                 inbox: lines.part(peer * notifies, notifies)?,
                 outbox: lines.part(me * notifies, notifies)?,
-                queue: rma.context()?.into(),
-                waiters: Mutex::default(),
+                queue: Mutex::default(),
+                spares: spares.clone(),
             })))
         };
         (0..size).map(channel).collect()
@@ -112,17 +125,16 @@ impl Channel {
         if notify::take(word) {
             return Ok(());
         }
-        let spare = self.0.waiters.lock().pop();
-        let mut context = spare.map_or_else(|| self.0.queue.lock().context(), Ok)?;
+        let mut context = self.0.spares.lock().take()?;
         let look = || notify::take(word).then_some(());
         let outcome = notify::wait_for(&mut context, self.peer(), timeout, look);
-        self.0.waiters.lock().push(context);
+        self.0.spares.lock().idle.push(context);
         outcome
     }
 
     /// Blocks until the transfers started so far are complete, and reports the first that failed.
     pub fn fence(&self) -> Result<()> {
-        Ok(self.0.queue.lock().quiet()?)
+        Ok(self.0.queue.lock().as_mut().map_or(Ok(()), Context::quiet)?)
     }
 
     /// The transfer that only sets the peer's notify `index`.
@@ -186,7 +198,12 @@ impl Channel {
     }
 
     pub(super) fn start_checked(&self, transfer: Untyped) -> Result<()> {
-        self.carry(&mut self.0.queue.lock(), transfer)
+        let mut queue = self.0.queue.lock();
+        let context = match &mut *queue {
+            Some(context) => context,
+            none => none.insert(self.0.spares.lock().take()?),
+        };
+        self.carry(context, transfer)
     }
 
     /// Starts a checked transfer after all that `context` has sent to the peer.
