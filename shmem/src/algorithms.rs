@@ -1,6 +1,6 @@
 //! How collective calls move their data, in the steps of a [`Meeting`].
 
-use udma::rma::{Context, Result, Sym};
+use udma::rma::{Context, Error, Result, Sym};
 use zerocopy::IntoBytes;
 
 use crate::combine::{self, Combine};
@@ -49,19 +49,26 @@ impl Meeting<'_> {
         array: Sym<u8>,
         start: impl Fn(&mut Self, usize) -> Result<usize>,
     ) -> Result<()> {
-        let size = self.group.size;
+        let (size, mail) = (self.group.size, self.mail(array.len())?);
         for round in self.rounds() {
-            self.offer(round)?;
-            let (pe, end) = (self.accept(round)?, self.back(1 << round) + 1);
-            let count = (1 << round).min(size - (1 << round));
-            let runs = [end.saturating_sub(count)..end, (size + end - count).min(size)..size];
-            for run in runs.into_iter().filter(|run| !run.is_empty()) {
-                let blocks = array.slice(start(self, run.start)?..start(self, run.end)?)?;
-                self.queues.get_nbi(blocks, blocks, pe)?;
+            self.send(round, mail, array)?;
+            let (end, count) = (self.back(1 << round) + 1, (1 << round).min(size - (1 << round)));
+            let mut bytes = |first, end| match first < end {
+                true => Ok::<_, Error>(Some(start(self, first)?..start(self, end)?)),
+                false => Ok(None),
+            };
+            let runs = [bytes(end.saturating_sub(count), end)?, bytes(size + end - count, size)?];
+            self.receive(round, mail, array, |queues, from, pe| {
+                let mut runs = runs.into_iter().flatten();
+                runs.try_for_each(|run| {
+                    queues.get_nbi(array.slice(run.clone())?, from.slice(run)?, pe)
+                })
+            })?;
+            if mail.is_none() {
+                self.release(round)?;
             }
-            self.release(round)?;
         }
-        self.rounds().try_for_each(|round| self.reclaim(round))
+        self.rounds().filter(|_| mail.is_none()).try_for_each(|round| self.reclaim(round))
     }
 
     /// Runs `then` while [`Self::sum_before`] can tell the running sums of the members' `len`.
@@ -126,7 +133,7 @@ impl Meeting<'_> {
                 let len = chunk.min(into.len() - at);
                 queues.get(&mut buffer.as_mut_bytes()[..len], from.part(at, len)?, pe)?;
                 combine::apply(combine, width, queues.heap().view(into.part(at, len)?)?, &buffer);
-                Ok::<_, udma::rma::Error>(())
+                Ok::<_, Error>(())
             })
         };
 

@@ -135,15 +135,19 @@ impl<R: Routing, S: Default> QpTable<R, S> {
 
     /// The links made so far, oldest first.
     pub fn links(&self) -> impl ExactSizeIterator<Item = &Link<S>> {
-        self.made.iter().map(|&place| self.links[place].as_deref().expect(MADE))
+        self.made.iter().map(|&place| self.filled(place))
     }
 
-    /// Their places.
+    fn filled(&self, place: usize) -> &Link<S> {
+        self.links[place].as_deref().expect(MADE)
+    }
+
+    /// The places of those links.
     pub(crate) fn places(&self) -> &[usize] {
         &self.made
     }
 
-    /// The link at one of those.
+    /// The link at one of those places.
     #[inline(always)]
     pub(crate) fn at(&mut self, place: usize) -> &mut Link<S> {
         self.links[place].as_deref_mut().expect(MADE)

@@ -27,6 +27,13 @@ static void exercise(shmem_team_t team)
         shmem_broadcast(team, dest, source, (size_t)count, root);
         CHECK(dest[count - 1] == 100000L * (root + turn) + count - 1);
     }
+    /* Nor may a collect that is short enough to be mailed. */
+    for (int turn = 0; turn < 20; turn++) {
+        fill(self + turn, 1);
+        shmem_fcollect(team, dest, source, 1);
+        for (int member = 0; member < size; member++)
+            CHECK(dest[member] == 100000L * (member + turn));
+    }
     fill(self, 3);
     shmem_fcollect(team, dest, source, 3);
     for (int i = 0; i < 3 * size; i++)
