@@ -307,6 +307,7 @@ impl Open<'_> {
     #[cold]
     pub(super) fn recover(&mut self) -> Result<()> {
         self.link.pair.recover()?;
+        self.books.ledger.land(self.place);
         self.link.pair.take_own_failure();
         self.settle_all()
     }

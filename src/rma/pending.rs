@@ -170,6 +170,15 @@ impl Ledger {
         entry
     }
 
+    /// Ends the flights on a queue whose ring has started again, where their positions would name
+    /// new WQEs.
+    #[cold]
+    pub(super) fn land(&mut self, place: usize) {
+        for entry in &mut self.entries {
+            entry.flying.take_if(|flight| flight.place as usize == place);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn cell(&self, ticket: Option<Ticket>, width: usize) -> Sge {
         Sge::new(self.entries[ticket.map_or(0, Ticket::get) as usize].cell.addr(), width as u32)

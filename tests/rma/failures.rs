@@ -17,6 +17,7 @@ on_both_tables!(
     quiet_on_one_pe_reports_only_that_pe,
     a_failed_operation_fails_its_claim_and_its_wait,
     each_claim_of_a_failed_batch_tells_what_happened,
+    an_ended_operation_is_not_taken_for_one_after_a_recovery,
     a_failure_fails_the_barrier_on_every_rank,
     a_cut_link_fails_until_it_is_mended,
     a_failed_closing_nop_does_not_wedge_its_route,
@@ -152,6 +153,34 @@ fn each_claim_of_a_failed_batch_tells_what_happened<R: Routing>() {
             olds.dedup();
             assert!(successes < 8 && olds.len() == successes, "{olds:?} of {successes}");
             assert!(olds.iter().all(|&old| old < total), "{olds:?} before {total}");
+        }
+    });
+}
+
+fn an_ended_operation_is_not_taken_for_one_after_a_recovery<R: Routing>() {
+    drive::<R>(STRICT, 2, &config(), |rma, words| {
+        let other = words.at(1).unwrap();
+        let restart_ring = |rma: &mut Rma<R>| {
+            inject(rma, words, POISON, 0);
+            rma.put(other, &[1], 1).unwrap();
+            failure(rma.quiet());
+        };
+        // The second round has used tickets, which need no CQEs in a batch.
+        for round in 0..2 {
+            restart_ring(rma);
+            let pending: Vec<_> = rma.batch(|rma| {
+                (0..8).map(|_| rma.fetch_nbi(words, Amo::Add(1), 1).unwrap()).collect()
+            });
+            restart_ring(rma);
+
+            // These stand in the same blocks of the ring, and are not rung for.
+            let mut olds: Vec<_> = rma.batch(|rma| {
+                (0..32).for_each(|_| rma.put(other, &[1], 1).unwrap());
+                assert!(pending.iter().all(|old| rma.is_done(old).unwrap()));
+                pending.into_iter().map(|old| rma.claim(old).unwrap()).collect()
+            });
+            olds.sort_unstable();
+            assert!(olds.into_iter().eq(8 * round..8 * (round + 1)));
         }
     });
 }
