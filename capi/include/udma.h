@@ -1012,12 +1012,6 @@ udma_result udma_atomic_fetch_into_nbi(udma_rma *rma,
                                        const udma_amo *amo,
                                        udma_route at);
 
-// Whether an atomic has ended, so that claiming it will not wait.
-udma_result udma_atomic_is_done(udma_rma *rma, udma_pending *pending, bool *out);
-
-// Waits for an atomic, ends `pending`, and gives the word's old value.
-udma_result udma_atomic_claim(udma_rma *rma, udma_pending *pending, udma_value *out);
-
 // udma_atomic_fetch() of UDMA_AMO_ADD on 64 bits.
 udma_result udma_fetch_add(udma_rma *rma,
                            uint64_t *word,
@@ -1032,6 +1026,12 @@ udma_result udma_compare_swap(udma_rma *rma,
                               uint64_t value,
                               udma_route at,
                               uint64_t *out);
+
+// Whether an atomic has ended, so that claiming it will not wait.
+udma_result udma_atomic_is_done(udma_rma *rma, udma_pending *pending, bool *out);
+
+// Waits for an atomic, ends `pending`, and gives the word's old value.
+udma_result udma_atomic_claim(udma_rma *rma, udma_pending *pending, udma_value *out);
 
 // Allocates a zeroed buffer, aligned to 64 bytes, for the contexts on `device`.
 udma_result udma_buffer_create(const udma_device *device, size_t len, udma_buffer **out);

@@ -81,7 +81,7 @@ impl Directory {
 
     /// The port by which a route leaves this rank, and the one by which it enters its PE. The
     /// fabric picks the way between by the second.
-    pub fn ports(&self, route: Route) -> Result<(Eid, Eid), TableError> {
+    pub(super) fn ports(&self, route: Route) -> Result<(Eid, Eid), TableError> {
         route.check_live(self.me)?;
         match route.relay.filter(|&relay| relay != self.me) {
             None => Ok((self.port(self.me, route.pe)?, self.port(route.pe, self.me)?)),

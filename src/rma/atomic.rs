@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 use super::amo::{Attempt, RawAmo, from_bits};
-use super::lane::{Open, Remote};
+use super::lane::Open;
+use super::ledger::{Retry, Ticket};
 use super::local::{Direction, Near};
-use super::pending::{Retry, Ticket};
+use super::remote::Remote;
 use super::sym::Span;
 use super::{Amo, AtomicValue, Context, Error, Local, Pending, Result, Sym};
-use crate::hint::rare;
 use crate::qp_table::{Link, Route, Routing};
-use crate::sqe::{Element, Flags, Limits, Operator, Payload, Reduce, Request, Sge};
+use crate::sqe::{Element, Operator, Payload, Reduce, Request, Sge};
 
 impl Open<'_> {
     /// Posts the next WQE of an atomic, for which there is room. A loop needs a ticket.
@@ -68,7 +68,12 @@ impl Open<'_> {
 
     /// The request that stores `bytes` in a word, or adds them to it as an `element`.
     #[inline(always)]
-    fn write<'a>(&self, word: Remote, bytes: &'a [u8], element: Option<Element>) -> Request<'a> {
+    pub(super) fn write<'a>(
+        &self,
+        word: Remote,
+        bytes: &'a [u8],
+        element: Option<Element>,
+    ) -> Request<'a> {
         let reduce = element.map(|element| Reduce { element, operator: Operator::Add });
         let write = Request::write(word.target, word.addr, Payload::Inline(bytes));
         Request { flags: self.flags, reduce, ..write }
@@ -111,97 +116,16 @@ impl Open<'_> {
 
     /// Whether an attempt that found `old` has done its operation. Notes what the next should guess.
     #[inline(always)]
-    fn has_happened(&mut self, attempt: Attempt, amo: RawAmo, word: Remote, old: u64) -> bool {
+    pub(super) fn has_happened(
+        &mut self,
+        attempt: Attempt,
+        amo: RawAmo,
+        word: Remote,
+        old: u64,
+    ) -> bool {
         let Some(guess) = attempt.guess else { return true };
         self.link.state.last_swap = (word.addr, if guess == old { amo.apply(old) } else { old });
         guess == old
-    }
-}
-
-/// The same by the [express](super::express) way. Each picks its WQE as if the device had them all:
-/// the queue refuses one that it lacks.
-impl Open<'_> {
-    /// An attempt that guessed wrong has changed nothing, so this gives up after one.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn fetch_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<u64> {
-        let guess = amo.narrow(self.link.state.guess(word.addr));
-        let (attempt, mut old) = (amo.attempt(word.addr, guess, &Limits::FORMAT), 0_u64);
-        let cell = [Sge::new((&raw mut old).expose_provenance() as u64, amo.width as u32)];
-        let request = Request::new(attempt.op, word.target, Payload::Sges(&cell));
-        // SAFETY: `old` outlives the call.
-        unsafe { self.call_quickly(request.with_flags(self.flags)) }?;
-        let old = amo.narrow(old);
-        self.has_happened(attempt, amo, word, old).then_some(old)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn update_quickly(&mut self, amo: RawAmo, word: Span) -> Option<()> {
-        let Some((value, element)) = amo.as_write(&Limits::FORMAT) else {
-            let cell = self.books.ledger.cell(None, amo.width);
-            // SAFETY: the cells are registered, and outlive the queues.
-            return unsafe { self.attempt_quickly(None, amo, word, cell) };
-        };
-        let bytes = value.to_le_bytes();
-        // SAFETY: an inline request names no memory.
-        unsafe {
-            self.post_quickly(
-                None,
-                #[inline(always)]
-                |lane| Some(lane.write(lane.known_remote(word)?, &bytes[..amo.width], element)),
-            )
-        }
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn start_quickly(&mut self, amo: RawAmo, word: Span) -> Option<Ticket> {
-        if self.link.state.looping > 0 {
-            rare();
-            return None;
-        }
-        let ticket = self.books.ledger.next_free()?;
-        let cell = self.books.ledger.cell(Some(ticket), amo.width);
-        // SAFETY: the cells are registered, and outlive the queues.
-        unsafe { self.attempt_quickly(Some(ticket), amo, word, cell) }?;
-        self.books.ledger.issue_next(ticket, self.last_flight());
-        Some(ticket)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn fetch_into_quickly(&mut self, near: Near<'_>, amo: RawAmo, word: Span) -> Option<()> {
-        let (memory, true) = near.resolve(self.heap, self.books.takes_any_memory).ok()? else {
-            return None;
-        };
-        // SAFETY: `Near::resolve` has found that the memory can stay with the device.
-        unsafe { self.attempt_quickly(None, amo, word, Sge::of(memory.bytes().as_ptr()).ok()?) }
-    }
-
-    /// Only for an atomic that is one WQE.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::post`], of the `cell` for the old value.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn attempt_quickly(
-        &mut self,
-        ticket: Option<Ticket>,
-        amo: RawAmo,
-        word: Span,
-        cell: Sge,
-    ) -> Option<()> {
-        let cell = [cell];
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.post_quickly(
-                ticket,
-                #[inline(always)]
-                |lane| {
-                    let word = lane.known_remote(word)?;
-                    let Attempt { op, guess } = amo.attempt(word.addr, 0, &Limits::FORMAT);
-                    let request = Request::new(op, word.target, Payload::Sges(&cell));
-                    guess.is_none().then_some(request.with_flags(Flags::RELAXED))
-                },
-            )
-        }
     }
 }
 

@@ -8,8 +8,8 @@
 use std::hash::{BuildHasher, Hash};
 
 use super::express::or_detour;
-use super::lane::Remote;
 use super::liveness::Awaited;
+use super::remote::Remote;
 use super::sym::Span;
 use super::{Context, Error, Result, Sym};
 use crate::qp_table::Routing;

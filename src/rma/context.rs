@@ -184,8 +184,7 @@ impl<R: Routing> Context<R> {
     /// Whether an operation and its signal can start on a route without waiting for room in its
     /// send queue. A transfer that the device takes in pieces may still wait for the later ones.
     #[inline]
-    pub fn has_room(&mut self, on: impl Into<Route>) -> Result<bool> {
-        let route = on.into();
+    pub(crate) fn has_room(&mut self, route: Route) -> Result<bool> {
         if self.is_local(route)? {
             return Ok(true);
         }

@@ -1,19 +1,17 @@
-//! One queue of a context: its place in the order, and what comes back from it.
+//! One queue of a context: its place in the order, and posting to it.
 //!
-//! No WQE is posted with order `none`, which nothing could later be ordered after. A queue stops at
-//! its first failure, so that no signal or fenced write outlives the data before it.
+//! No WQE is posted with order `none`, which nothing could later be ordered after.
 #![allow(unsafe_code)]
 
 use super::agenda::Agenda;
-use super::pending::{Ledger, Ticket};
+use super::ledger::{Flight, Ledger, Ticket};
+use super::remote::Remote;
 use super::sym::Span;
 use super::{Error, Failure, Heap, Result};
 use crate::Device;
-use crate::cq::Status;
-use crate::memory::{At, RemoteSegment};
+use crate::memory::RemoteSegment;
 use crate::qp_table::Link;
-use crate::queue::{Completion, State};
-use crate::sqe::{Flags, MAX_BLOCKS, Order, Request, Target};
+use crate::sqe::{Flags, MAX_BLOCKS, Order, Request};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
@@ -119,20 +117,6 @@ pub(super) fn ticket(id: u64) -> Option<Ticket> {
     Ticket::new(id as u32)
 }
 
-/// A place in a PE's memory.
-#[derive(Clone, Copy)]
-pub(super) struct Remote {
-    pub(super) target: Target,
-    pub(super) addr: u64,
-}
-
-impl From<At<'_>> for Remote {
-    #[inline(always)]
-    fn from(at: At<'_>) -> Self {
-        Self { target: at.target(), addr: at.addr() }
-    }
-}
-
 /// A queue in use.
 pub(super) struct Open<'a> {
     pub(super) link: &'a mut Link<Lane>,
@@ -178,6 +162,20 @@ impl Open<'_> {
         unsafe { self.link.pair.write::<false>(self.link.state.id(ticket), request) }?;
         self.ring_or_hold();
         Ok(())
+    }
+
+    /// The flight of the WQE just posted.
+    #[inline(always)]
+    pub(super) fn last_flight(&self) -> Flight {
+        Flight { place: self.place as u32, end: self.link.pair.last_end() }
+    }
+
+    /// Notes that the operation with this ticket ends with that WQE.
+    #[inline(always)]
+    pub(super) fn flying(&mut self, ticket: Option<Ticket>) {
+        if let Some(ticket) = ticket {
+            self.books.ledger.entry(ticket).flying = Some(self.last_flight());
+        }
     }
 
     /// Rings for what has been written, unless a batch is open.
@@ -234,145 +232,6 @@ impl Open<'_> {
             Err(Error::Failed(failure))
         } else {
             Ok(())
-        }
-    }
-
-    /// Handles every completion that is ready, and the failure of a closing NOP, which has none.
-    pub(super) fn reap(&mut self) -> Result<()> {
-        self.settle_all()?;
-        if self.link.pair.state() != State::Ready
-            && let Some((opcode, status, incident)) = self.link.pair.take_own_failure()
-        {
-            self.fail(Failure { route: self.link.route, opcode, status, incident });
-        }
-        Ok(())
-    }
-
-    fn settle_all(&mut self) -> Result<()> {
-        while let Some(completion) = self.link.pair.poll_one()? {
-            self.settle(completion);
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(super) fn settle(&mut self, Completion { id, opcode, status, incident, .. }: Completion) {
-        let lane = &mut self.link.state;
-        if !status.is_success() {
-            let incident = incident.map(|incident| *incident);
-            self.fail(Failure { route: self.link.route, opcode, status, incident });
-        } else if matches!(lane.mode, Mode::Behind(fence) if fence == (id >> 32) as u32) {
-            lane.mode = Mode::Streaming;
-        }
-        if let Some(ticket) = ticket(id) {
-            self.redeem(ticket, status.is_success());
-        }
-    }
-
-    /// Notes the queue's first failure. Those after it are only its consequences; and so is a
-    /// flush, which may be noted before its cause.
-    #[cold]
-    pub(super) fn fail(&mut self, failure: Failure) {
-        let lists = self.books.agenda.lists();
-        match std::mem::replace(&mut self.link.state.mode, Mode::Failed(failure)) {
-            Mode::Failed(first)
-                if first.status == Status::Flushed && failure.status != first.status =>
-            {
-                lists.failures.retain(|&other| other != first);
-            }
-            first @ Mode::Failed(_) => return self.link.state.mode = first,
-            Mode::Idle => lists.active.push(self.place),
-            _ => {}
-        }
-        lists.failures.push(failure);
-    }
-
-    /// Waits until everything on the queue has ended, well or badly.
-    pub(super) fn complete(&mut self) -> Result<()> {
-        // What is ready is cheaper to poll than to have set aside by the drain.
-        self.link.pair.ring_held();
-        while let Some(completion) = self.link.pair.poll_plain() {
-            self.settle(completion);
-        }
-        while !self.link.pair.is_idle() {
-            self.link.pair.drain().map_err(|error| self.explain(error))?;
-            if self.link.pair.has_absorbed() || self.link.pair.state() != State::Ready {
-                self.reap()?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes a queue that has failed and completed take work again.
-    #[cold]
-    pub(super) fn recover(&mut self) -> Result<()> {
-        self.link.pair.recover()?;
-        self.books.ledger.land(self.place);
-        self.link.pair.take_own_failure();
-        self.settle_all()
-    }
-
-    /// Takes over from a blocking call of the queue pair, which has waited for all earlier work too.
-    #[inline(always)]
-    pub(super) fn after<T>(&mut self, outcome: crate::Result<T>) -> Result<T> {
-        match outcome {
-            Ok(value)
-                if !self.link.pair.has_absorbed()
-                    && matches!(self.link.state.mode, Mode::Streaming) =>
-            {
-                Ok(value)
-            }
-            Ok(value) => self.apart().after_success().map(|()| value),
-            Err(error) => Err(self.apart().after_error(error).unwrap_or_else(|error| error)),
-        }
-    }
-
-    #[cold]
-    fn after_success(&mut self) -> Result<()> {
-        self.reap()?;
-        self.check()?;
-        self.link.state.mode = Mode::Streaming;
-        Ok(())
-    }
-
-    /// A call's own failure is reported here and now, and leaves the queue fit for more. An earlier
-    /// operation's stays for `quiet` as well.
-    #[cold]
-    fn after_error(&mut self, error: crate::Error) -> Result<Error> {
-        let has_stopped = self.link.pair.state() != State::Ready;
-        if has_stopped {
-            self.link.pair.flush()?;
-        }
-        self.settle_all()?;
-        let error = self.explain(error);
-        match (self.link.state.mode, &error) {
-            (Mode::Failed(_), Error::Stalled { .. }) => {}
-            (Mode::Failed(_), &Error::Failed(own)) => {
-                self.fail(own);
-                self.check()?;
-            }
-            (Mode::Failed(_), _) => self.check()?,
-            _ if has_stopped => self.recover()?,
-            _ => {}
-        }
-        Ok(error)
-    }
-
-    /// Gives an error of the queue pair its route and its operation.
-    #[cold]
-    pub(super) fn explain(&mut self, error: crate::Error) -> Error {
-        let route = self.link.route;
-        match error {
-            crate::Error::Failed { opcode, status, incident } => Error::Failed(Failure {
-                route,
-                opcode,
-                status,
-                incident: incident.map(|incident| *incident),
-            }),
-            crate::Error::TimedOut { after, oldest: Some(oldest), .. } => {
-                Error::Stalled { route, opcode: oldest.request.opcode, after, oldest }
-            }
-            other => other.into(),
         }
     }
 }

@@ -4,10 +4,10 @@
 use std::sync::atomic::{self, Ordering};
 
 use super::amo::RawAmo;
-use super::express::or_detour;
-use super::lane::{Open, Remote, strong};
+use super::lane::{Open, strong};
+use super::ledger::Ticket;
 use super::local::Near;
-use super::pending::Ticket;
+use super::remote::Remote;
 use super::sym::Span;
 use super::{Context, Plain, Result, Signal, Sym};
 use crate::mapping::Borrowed;
@@ -44,15 +44,6 @@ impl<'a> Movement<'a> {
     #[inline(always)]
     pub(super) fn reduce(self, reduce: Reduce) -> Self {
         Self { reduce: Some(reduce), ..self }
-    }
-
-    /// The opcode of a put with this signal, if one WQE could do both.
-    #[inline(always)]
-    fn put_opcode(self) -> Option<Opcode> {
-        let Some(signal) = self.signal else { return Some(Opcode::Write) };
-        signal
-            .fused()
-            .map(|(_, adds)| if adds { Opcode::WriteAtomicAdd } else { Opcode::WriteNotify })
     }
 }
 
@@ -105,7 +96,13 @@ impl<R: Routing> Context<R> {
 
 /// The write's own WQE with the signal in it, if the device has one for this signal.
 #[inline(always)]
-fn fuse(data: Remote, signal: Signal, word: Remote, reduces: bool, limits: &Limits) -> Option<Op> {
+pub(super) fn fuse(
+    data: Remote,
+    signal: Signal,
+    word: Remote,
+    reduces: bool,
+    limits: &Limits,
+) -> Option<Op> {
     let (value, adds) = signal.fused()?;
     let operand = sqe::Signal { key: word.target.key(), addr: word.addr, value };
     if !adds {
@@ -116,84 +113,7 @@ fn fuse(data: Remote, signal: Signal, word: Remote, reduces: bool, limits: &Limi
         .then_some(Op::WriteAtomicAdd { addr: data.addr, add: operand })
 }
 
-impl Remote {
-    /// The request that moves `memory` to or from here, as yet without it.
-    #[inline(always)]
-    pub(super) fn request(self, memory: Borrowed<'_>) -> Request<'static> {
-        let op = match memory {
-            Borrowed::Destination(_) => Op::Read { addr: self.addr },
-            _ => Op::Write { addr: self.addr },
-        };
-        Request::new(op, self.target, Payload::Sges(&[]))
-    }
-}
-
 impl Open<'_> {
-    /// [`Self::run`] by the [express](super::express) way. Each form of payload has its own copy of
-    /// all the steps, or the target would be loaded before they part, and be spilled.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn run_quickly(&mut self, movement: Movement<'_>) -> Option<()> {
-        let (memory, can_stay) =
-            movement.near.resolve(self.heap, self.books.takes_any_memory).ok()?;
-        if let Borrowed::Plain(bytes) = memory {
-            if let Ok(word) = <&[u8; 8]>::try_from(bytes) {
-                // SAFETY: an inline request names no memory.
-                return unsafe { self.post_known(movement, memory, Payload::Inline(word)) };
-            }
-            if bytes.len() <= self.link.pair.limits().max_inline(movement.put_opcode()?)? {
-                // SAFETY: as above.
-                return unsafe { self.post_known(movement, memory, Payload::Inline(bytes)) };
-            }
-        }
-        let sges = [Sge::of(memory.bytes().as_ptr()).ok()?];
-        if !can_stay {
-            let request = self.known_request(movement, memory, Payload::Sges(&sges))?;
-            // SAFETY: the memory is borrowed for the call.
-            return unsafe { self.call_quickly(request) };
-        }
-        // SAFETY: `Near::resolve` has found that the memory can stay with the device.
-        unsafe { self.post_known(movement, memory, Payload::Sges(&sges)) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::post`].
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn post_known(
-        &mut self,
-        movement: Movement<'_>,
-        memory: Borrowed<'_>,
-        payload: Payload<'_>,
-    ) -> Option<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.post_quickly(
-                movement.ticket,
-                #[inline(always)]
-                |lane| lane.known_request(movement, memory, payload),
-            )
-        }?;
-        self.flying(movement.ticket);
-        Some(())
-    }
-
-    /// The one WQE of a movement whose `payload` is `memory`, if its segments have been imported.
-    #[inline(always)]
-    fn known_request<'p>(
-        &self,
-        Movement { far, reduce, signal, .. }: Movement<'_>,
-        memory: Borrowed<'_>,
-        payload: Payload<'p>,
-    ) -> Option<Request<'p>> {
-        let data = self.known_remote(far)?;
-        let mut request = Request { flags: self.flags, reduce, payload, ..data.request(memory) };
-        if let Some(signal) = signal {
-            let word = self.known_remote(or_detour(signal.span())?)?;
-            request.op = fuse(data, signal, word, reduce.is_some(), self.link.pair.limits())?;
-        }
-        Some(request)
-    }
-
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run(
         &mut self,
@@ -272,13 +192,6 @@ impl Open<'_> {
         unsafe { self.post(ticket, Request { payload: Payload::Sges(&sges), ..request }) }?;
         self.flying(ticket);
         Ok(())
-    }
-
-    #[inline(always)]
-    pub(super) fn flying(&mut self, ticket: Option<Ticket>) {
-        if let Some(ticket) = ticket {
-            self.books.ledger.entry(ticket).flying = Some(self.last_flight());
-        }
     }
 
     #[inline(never)]

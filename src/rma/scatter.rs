@@ -5,9 +5,9 @@ use std::slice;
 
 use zerocopy::IntoBytes;
 
-use super::lane::Remote;
 use super::local::Near;
 use super::movement::Movement;
+use super::remote::Remote;
 use super::{Context, Error, Plain, Result, Sym};
 use crate::mapping::{Borrowed, SharedBytes};
 use crate::qp_table::{Route, Routing};

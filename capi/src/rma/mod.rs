@@ -1,5 +1,6 @@
 //! Remote memory access by PE. C names symmetric memory by the address of its own copy.
 
+// The header has their calls in this order, which the blank lines keep from the formatter.
 pub mod context;
 pub mod heap;
 pub mod route;
@@ -7,6 +8,8 @@ pub mod signal;
 pub mod transfer;
 
 pub mod atomic;
+pub mod pending;
+
 pub mod buffer;
 pub mod order;
 pub mod scatter;

@@ -5,9 +5,13 @@
 //! [`Context::on`]. So all of its values stay in registers.
 #![allow(unsafe_code)]
 
+mod atomic;
+mod movement;
+
 use super::Context;
-use super::lane::{Mode, Open, Remote};
-use super::pending::Ticket;
+use super::lane::{Mode, Open};
+use super::ledger::Ticket;
+use super::remote::Remote;
 use super::sym::Span;
 use crate::qp_table::{Route, Routing};
 use crate::sqe::{Flags, Request};
@@ -50,7 +54,7 @@ impl Open<'_> {
     ///
     /// As for [`Self::post`].
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) unsafe fn post_quickly<'r>(
+    unsafe fn post_quickly<'r>(
         &mut self,
         ticket: Option<Ticket>,
         make: impl Fn(&Self) -> Option<Request<'r>>,
@@ -93,7 +97,7 @@ impl Open<'_> {
     ///
     /// Its SGEs must be valid until this returns.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) unsafe fn call_quickly(&mut self, request: Request<'_>) -> Option<()> {
+    unsafe fn call_quickly(&mut self, request: Request<'_>) -> Option<()> {
         if !self.books.takes_any_memory {
             return None;
         }

@@ -1,0 +1,85 @@
+//! Transfers.
+
+use super::or_detour;
+use crate::mapping::Borrowed;
+use crate::rma::lane::Open;
+use crate::rma::movement::{Movement, fuse};
+use crate::sqe::{Opcode, Payload, Request, Sge};
+
+impl Movement<'_> {
+    /// The opcode of a put with this signal, if one WQE could do both.
+    #[inline(always)]
+    fn put_opcode(self) -> Option<Opcode> {
+        let Some(signal) = self.signal else { return Some(Opcode::Write) };
+        signal
+            .fused()
+            .map(|(_, adds)| if adds { Opcode::WriteAtomicAdd } else { Opcode::WriteNotify })
+    }
+}
+
+impl Open<'_> {
+    /// [`Self::run`] by the express way. Each form of payload has its own copy of all the steps,
+    /// or the target would be loaded before they part, and be spilled.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(in crate::rma) fn run_quickly(&mut self, movement: Movement<'_>) -> Option<()> {
+        let (memory, can_stay) =
+            movement.near.resolve(self.heap, self.books.takes_any_memory).ok()?;
+        if let Borrowed::Plain(bytes) = memory {
+            if let Ok(word) = <&[u8; 8]>::try_from(bytes) {
+                // SAFETY: an inline request names no memory.
+                return unsafe { self.post_known(movement, memory, Payload::Inline(word)) };
+            }
+            if bytes.len() <= self.link.pair.limits().max_inline(movement.put_opcode()?)? {
+                // SAFETY: as above.
+                return unsafe { self.post_known(movement, memory, Payload::Inline(bytes)) };
+            }
+        }
+        let sges = [Sge::of(memory.bytes().as_ptr()).ok()?];
+        if !can_stay {
+            let request = self.known_request(movement, memory, Payload::Sges(&sges))?;
+            // SAFETY: the memory is borrowed for the call.
+            return unsafe { self.call_quickly(request) };
+        }
+        // SAFETY: `Near::resolve` has found that the memory can stay with the device.
+        unsafe { self.post_known(movement, memory, Payload::Sges(&sges)) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::post`].
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn post_known(
+        &mut self,
+        movement: Movement<'_>,
+        memory: Borrowed<'_>,
+        payload: Payload<'_>,
+    ) -> Option<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.post_quickly(
+                movement.ticket,
+                #[inline(always)]
+                |lane| lane.known_request(movement, memory, payload),
+            )
+        }?;
+        self.flying(movement.ticket);
+        Some(())
+    }
+
+    /// The one WQE of a movement whose `payload` is `memory`, if its segments have been imported.
+    #[inline(always)]
+    fn known_request<'p>(
+        &self,
+        Movement { far, reduce, signal, .. }: Movement<'_>,
+        memory: Borrowed<'_>,
+        payload: Payload<'p>,
+    ) -> Option<Request<'p>> {
+        let data = self.known_remote(far)?;
+        let mut request = Request { flags: self.flags, reduce, payload, ..data.request(memory) };
+        if let Some(signal) = signal {
+            let word = self.known_remote(or_detour(signal.span())?)?;
+            request.op = fuse(data, signal, word, reduce.is_some(), self.link.pair.limits())?;
+        }
+        Some(request)
+    }
+}
