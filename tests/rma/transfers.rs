@@ -21,6 +21,7 @@ on_both_tables!(
     a_full_ring_makes_progress,
     a_batch_rings_at_its_end_even_after_a_panic,
     a_batch_may_end_in_a_request_of_any_length,
+    a_batch_gives_back_each_buffer_only_when_it_is_full,
     copies_to_this_rank_need_no_device_and_may_overlap,
     threads_work_through_their_own_contexts,
 );
@@ -215,6 +216,35 @@ fn a_batch_rings_at_its_end_even_after_a_panic<R: Routing>() {
         assert!(panicked.is_err());
         rma.put(words.at(2).unwrap(), &[3], pe).unwrap();
         assert_eq!(seen(), [1, 2, 3]);
+    });
+}
+
+fn a_batch_gives_back_each_buffer_only_when_it_is_full<R: Routing>() {
+    const LEN: usize = 256;
+    const MOST: usize = 100;
+    with_options::<R>(&["registered-only", TINY], 2, &small_rings(), |rma| {
+        let (next, _) = neighbours(rma);
+        let source = filled(rma, &noise(rma.rank(), MOST * LEN));
+        let (expected, mut rng) = (noise(next, MOST * LEN), fastrand::Rng::with_seed(1));
+        // Some rounds are longer than the ring, and every other one claims within its batch.
+        for round in 0..12 {
+            rma.hold(true);
+            let mut pending: Vec<_> = (0..rng.usize(1..=MOST))
+                .map(|nth| {
+                    let buffer = rma.device().buffer(LEN).unwrap();
+                    let part = source.part(nth * LEN, LEN).unwrap();
+                    (nth, rma.get_buffer(buffer, part, next).unwrap())
+                })
+                .collect();
+            rma.hold(round % 2 == 0);
+            rng.shuffle(&mut pending);
+            for (nth, pending) in pending {
+                while round % 3 == 0 && !rma.is_done(&pending).unwrap() {
+                    thread::yield_now();
+                }
+                assert_eq!(*rma.reclaim(pending).unwrap(), expected[nth * LEN..][..LEN]);
+            }
+        }
     });
 }
 
