@@ -7,12 +7,12 @@ use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::stop::{Step, Stop};
-use crate::cq::{CompletionRing, Cqe};
+use crate::cq::Cqe;
 use crate::doorbell::{CQ_INDEX_MASK, Record, SendDoorbell};
 use crate::error::Error;
 use crate::mapping::{Mapping, Ring};
 use crate::provider::{CqParts, Group, GroupParts, GroupSpec, Jetty, JettyParts, JettySpec};
-use crate::queue::Patience;
+use crate::queue::{CompletionRing, Patience};
 use crate::sqe::layout::Control;
 use crate::sqe::{Block, Counter, Depth, Op, Payload, Position, Request, Sge, Target};
 use crate::{Device, Protection, Rights, Segment, Status};

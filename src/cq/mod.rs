@@ -1,11 +1,11 @@
-//! Completion queue entries (CQEs): their layout, their statuses, and the ring that holds them.
+//! Completion queue entries (CQEs): their layout and their statuses.
+//!
+//! This is plain data, with no I/O and no `unsafe`.
 
 mod entry;
 pub mod layout;
-mod ring;
 mod status;
 
 pub use entry::{Arrival, CqeError, Entry, InlineData, Side};
 pub use layout::Cqe;
-pub(crate) use ring::{CompletionRing, CqeSlot};
 pub use status::Status;

@@ -9,11 +9,11 @@ use std::arch::asm;
 use crate::sqe::Block;
 
 macro_rules! barrier {
-    ($(#[$doc:meta])* $name:ident, x86_64: $x86_64:literal, aarch64: $aarch64:literal
+    ($(#[$doc:meta])* $vis:vis $name:ident, x86_64: $x86_64:literal, aarch64: $aarch64:literal
         $(, model: $order:ident)?) => {
         $(#[$doc])*
         #[inline(always)]
-        pub fn $name() {
+        $vis fn $name() {
             $(if crate::shim::IS_CHECKED {
                 crate::shim::fence(std::sync::atomic::Ordering::$order);
             })?
@@ -30,7 +30,7 @@ macro_rules! barrier {
 
 barrier! {
     /// Between writing entries and ringing for them. Without it the device may fetch stale bytes.
-    publish, x86_64: "", aarch64: "dmb oshst"
+    pub(crate) publish, x86_64: "", aarch64: "dmb oshst"
 }
 
 barrier! {
@@ -38,18 +38,18 @@ barrier! {
     /// CQE, or the data that it announces, may be read as it was before.
     ///
     /// Also before giving entries back: without it the device may overwrite one still being read.
-    consume, x86_64: "", aarch64: "dmb oshld"
+    pub consume, x86_64: "", aarch64: "dmb oshld"
 }
 
 barrier! {
     /// Between arming a CQ and looking at it once more; the device writes a CQE and then looks at
     /// the arm. Without it each may miss the other, and the event is lost.
-    armed, x86_64: "mfence", aarch64: "dmb osh", model: SeqCst
+    pub(crate) armed, x86_64: "mfence", aarch64: "dmb osh", model: SeqCst
 }
 
 /// Starts to fetch the cache line of `place`.
 #[inline(always)]
-pub fn prefetch<T>(place: &T) {
+pub(crate) fn prefetch<T>(place: &T) {
     // SAFETY: a prefetch changes no memory and never faults.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -61,7 +61,7 @@ pub fn prefetch<T>(place: &T) {
 
 /// Starts to take over the cache line of `place`, so that a store to it holds up no later barrier.
 #[inline(always)]
-pub fn prefetch_for_write<T>(place: &T) {
+pub(crate) fn prefetch_for_write<T>(place: &T) {
     // SAFETY: a prefetch changes no memory and never faults.
     unsafe {
         #[cfg(target_arch = "x86_64")]

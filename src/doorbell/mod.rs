@@ -135,7 +135,7 @@ impl Record {
     }
 
     pub(crate) fn addr(&self) -> u64 {
-        self.word.as_ptr().expose_provenance() as u64
+        self.word.addr()
     }
 
     /// The same record with every bit passed on, to find out which the device reads.

@@ -3,13 +3,14 @@
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::Device;
-use crate::cq::{CompletionRing, Cqe};
+use crate::cq::Cqe;
 use crate::doorbell::{CQ_INDEX_MASK, Record};
 use crate::error::{Error, Result};
 use crate::mapping::Mapping;
 use crate::provider::{
     CqParts, Group, GroupParts, GroupSpec, JettyParts, JettySpec, QueueAddress, ReceiveParts,
 };
+use crate::queue::CompletionRing;
 use crate::sqe::{Block, Counter, Depth, Sge};
 
 /// One of a queue pair's two completion rings.

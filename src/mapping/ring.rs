@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Mapping;
 use crate::error::{Doing, Result};
 use crate::shim::{self, AtomicU64};
-use crate::sqe::{Counter, Depth};
+use crate::sqe::{Block, Counter, Depth};
 
 /// One entry of a [`Ring`]. The ring's protocol says which side may touch it.
 #[repr(transparent)]
@@ -46,6 +46,14 @@ impl<T: FromBytes + IntoBytes> Slot<T> {
     pub(crate) fn first_word(&self) -> &AtomicU64 {
         // SAFETY: the field is in bounds and aligned, and any bytes are a valid atomic.
         unsafe { &*self.field::<AtomicU64>(0) }
+    }
+}
+
+impl Slot<Block> {
+    /// A copy of the whole block.
+    #[inline(always)]
+    pub(crate) fn block(&self) -> Block {
+        Block(std::array::from_fn(|word| self.read(word)))
     }
 }
 

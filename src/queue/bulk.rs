@@ -13,7 +13,7 @@ use super::blocking::Lent;
 use super::pieces::Pieces;
 use super::send::Audience;
 use super::{QueueGroup, QueuePair, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mapping::{Borrowed, SharedBytes};
 use crate::memory::{Rights, Segment};
 use crate::sqe::{Counter, MAX_BLOCKS, Op, Payload, Request, Sge};
@@ -49,7 +49,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         let send = &mut self.queue_mut().send;
         if send.state != State::Ready {
             // The device may still be reading the bounce buffer for a call that timed out.
-            return Err(crate::Error::QueueStopped { queue: send.id });
+            return Err(Error::QueueStopped { queue: send.id });
         }
         send.failure = None;
         let mut bulk = Bulk { lent: Lent(self), halves: Default::default(), base: 0 };
@@ -59,7 +59,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         }
         // Whatever was refused, the pieces before it are on their way. Only a time-out is final.
         match added {
-            Err(error @ crate::Error::TimedOut { .. }) => Err(error),
+            Err(error @ Error::TimedOut { .. }) => Err(error),
             added => bulk.land_all().and(added),
         }
     }
@@ -193,7 +193,7 @@ impl<'a, G: BorrowMut<QueueGroup>> Bulk<'_, 'a, G> {
 
     fn land_all(&mut self) -> Result<()> {
         let first = self.turn();
-        if let Err(crate::Error::TimedOut { .. }) = first {
+        if let Err(Error::TimedOut { .. }) = first {
             return first;
         }
         let second = self.turn();

@@ -12,10 +12,8 @@ use crate::sqe::{Block, Counter, Decoded, MAX_BLOCKS, Summary};
 impl SendQueue {
     /// The WQE at `start`, read back from the ring, and its length.
     fn read_back(&self, start: Counter) -> Option<(Summary, u32)> {
-        let blocks: [Block; MAX_BLOCKS] = std::array::from_fn(|block| {
-            let slot = self.ring.slot(start + block as u32);
-            Block(std::array::from_fn(|word| slot.read(word)))
-        });
+        let blocks: [Block; MAX_BLOCKS] =
+            std::array::from_fn(|block| self.ring.slot(start + block as u32).block());
         Some((Decoded::new(&blocks).ok()?.request().into(), blocks[0].wqe_blocks().ok()? as u32))
     }
 

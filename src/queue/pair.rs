@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::group::Queue;
 use super::send::{Audience, SendQueue};
-use super::{Batch, Completion, Message, QueueGroup, State, Wake, Work};
-use crate::cq::{CompletionRing, Status};
+use super::{Batch, Completion, CompletionRing, Message, QueueGroup, State, Wake, Work};
+use crate::cq::Status;
 use crate::error::{Error, Incident, Rejected, Result};
 use crate::memory::Buffer;
 use crate::provider::QueueAddress;

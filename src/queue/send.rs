@@ -255,7 +255,7 @@ impl SendQueue {
         let control = Control::from(slot.read::<u64>(0)).with_bb_idx(self.pi().0 as u16);
         slot.write(0, control);
         if let Some(window) = &mut self.direct {
-            window.push(&Block(std::array::from_fn(|word| slot.read(word))));
+            window.push(&slot.block());
         }
     }
 
@@ -271,12 +271,12 @@ impl SendQueue {
         self.pi() - end < self.pi() - self.ci
     }
 
-    /// Whether it is in that tail.
+    /// Whether a WQE that ends at `end` is outstanding with no CQE to come.
     pub(super) fn is_in_silent_tail(&self, end: Counter) -> bool {
         self.is_outstanding(end) && end.is_after(self.cursor.signalled)
     }
 
-    /// Whether a buffer is in that tail.
+    /// Whether a WQE that holds a buffer is outstanding with no CQE to come.
     pub(super) fn has_silent_buffer(&self) -> bool {
         let Cursor { noted, signalled, .. } = self.cursor;
         noted != signalled && noted.is_after(self.ci)

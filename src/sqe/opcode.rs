@@ -48,7 +48,7 @@ impl Opcode {
 
     /// The offset of the SGEs or inline bytes in the WQE.
     #[inline(always)]
-    pub const fn payload_offset(self) -> usize {
+    pub(crate) const fn payload_offset(self) -> usize {
         match self {
             Self::WriteImm => size_of::<Header>() + size_of::<Immediate>(),
             Self::WriteNotify => size_of::<Header>() + size_of::<Notify>(),

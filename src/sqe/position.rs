@@ -19,7 +19,7 @@ impl Counter {
     /// The counter at or after this one that has `low_bits` under `mask`.
     #[inline(always)]
     #[must_use]
-    pub const fn widen(self, low_bits: u32, mask: u32) -> Self {
+    pub(crate) const fn widen(self, low_bits: u32, mask: u32) -> Self {
         Self(self.0.wrapping_add(low_bits.wrapping_sub(self.0) & mask))
     }
 }
@@ -99,7 +99,7 @@ impl Depth {
 
     /// The bits of a counter that index the ring.
     #[inline(always)]
-    pub const fn mask(self) -> u32 {
+    pub(crate) const fn mask(self) -> u32 {
         self.mask
     }
 
@@ -117,7 +117,7 @@ impl Depth {
 
     /// The entries from `counter` to the end of its lap: at least 1.
     #[inline(always)]
-    pub const fn rest_of_lap(self, counter: Counter) -> u32 {
+    pub(crate) const fn rest_of_lap(self, counter: Counter) -> u32 {
         (!counter.0 & self.mask) + 1
     }
 }

@@ -6,7 +6,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `group`, `jetty`, `completions`, `baton` | CQs and queues, their hooks, and which thread runs them |
-//! | `send`, `shape`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
+//! | `send`, `strict`, `execute`, `action` | Walking a send ring, and carrying out its WQEs |
 //! | `origin`, `windows`, `paths`, `calls` | Finding and reaching peers' segments |
 //! | `messages`, `outbox`, `courier`, `rnr`, `inbox`, `roster`, `receive`, `receivers` | Messages |
 //! | `exports`, `adopt`, `serve`, `wire`, `shm` | Offering segments and queues to peers |
@@ -41,7 +41,6 @@ mod roster;
 mod send;
 mod serve;
 mod service;
-mod shape;
 mod shm;
 mod strict;
 mod traffic;

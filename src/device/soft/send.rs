@@ -1,5 +1,8 @@
 //! The device's end of a send ring: fetch a WQE, check it, run it, complete it.
 
+mod quick;
+mod shape;
+
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -8,7 +11,6 @@ use zerocopy::FromZeros;
 use super::completions::{CqWriter, SEND_WORDS, blank_cqe};
 use super::execute::Executor;
 use super::rnr::Rnr;
-use super::shape::{Form, Shape};
 use super::strict::Strict;
 use super::{Config, Halt, Schedule};
 use crate::cq::layout::Head;
@@ -16,14 +18,13 @@ use crate::cq::{Cqe, Status};
 use crate::error::Result;
 use crate::mapping::{Mapped, Mapping, Ring};
 use crate::provider::JettySpec;
-use crate::sqe::layout::Control;
 use crate::sqe::{
     Block, Counter, Decoded, Id, Limits, MAX_BLOCKS, Opcode, Outline, Request, RequestError,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Ready, and with the default limits, which [`SendUnit::take_shape`] is compiled for.
+    /// Ready, and with the default limits, which the [`quick`] paths are compiled for.
     Plain,
     Ready,
     /// After a failure; it waits to be stopped.
@@ -157,13 +158,6 @@ impl SendUnit {
         turn.max(if self.polled { Turn::Polled } else { Turn::Drained })
     }
 
-    /// Runs the only WQE before `pi`, if it is common and meets nothing unusual. Otherwise it does
-    /// nothing, and returns false.
-    #[inline(always)]
-    pub(super) fn take_lone(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        self.take_quickly::<true>(pi, cq)
-    }
-
     /// Runs the WQEs up to `pi`, in order, until one stalls.
     #[inline(always)]
     fn run_in_order(&mut self, pi: Counter, cq: &mut CqWriter) -> Turn {
@@ -171,118 +165,13 @@ impl SendUnit {
             if !cq.has_room() {
                 return Turn::Stalled;
             }
-            if !self.take_quickly::<false>(pi, cq)
+            if !self.take_alike(pi, cq)
                 && let Some(turn) = self.take(pi, cq)
             {
                 return turn;
             }
         }
         Turn::Drained
-    }
-
-    /// Runs the next WQE if it has one of the commonest shapes, ends by `pi`, and meets nothing
-    /// unusual. Otherwise it does nothing, and returns false. With `LONE` it must end at `pi`;
-    /// without, the like ones after it are run too.
-    ///
-    /// This is the decoder and the executor of every WQE, compiled once more for each shape: with
-    /// the shape's fields known and no rare call to make, the WQE never leaves the registers.
-    #[inline(always)]
-    fn take_quickly<const LONE: bool>(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        if self.state != State::Plain || !cq.has_known_room() {
-            return false;
-        }
-        let (first, waiting) = (self.ring.slot(self.ci), pi - self.ci);
-        let are_rung = |blocks| if LONE { blocks == waiting } else { blocks <= waiting };
-        let control = first.read(0);
-        macro_rules! shapes {
-            ($opcode:ident: $($form:ident in $blocks:literal $($kind:ident)?),*) => {{$({
-                const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form, $blocks)$(.$kind())?;
-                #[inline(never)]
-                fn one(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
-                    unit.take_shape::<$blocks>(SHAPE, control, cq)
-                }
-                #[inline(never)]
-                fn run(unit: &mut SendUnit, control: u64, cq: &mut CqWriter, pi: Counter) -> bool {
-                    unit.take_run::<$blocks>(SHAPE, control, cq, pi)
-                }
-                if SHAPE.fits(control, |word| first.read(word)) && are_rung($blocks) {
-                    return if LONE { one(self, control, cq) } else { run(self, control, cq, pi) };
-                }
-            })*}};
-        }
-        macro_rules! by_opcode {
-            ($($opcode:ident: $($form:ident in $blocks:literal $($kind:ident)?),*;)*) => {
-                match Control::from(control).opcode() {
-                    $(opcode if opcode == Opcode::$opcode as u8 => {
-                        shapes!($opcode: $($form in $blocks $($kind)?),*)
-                    })*
-                    _ => {}
-                }
-            };
-        }
-        shapes!(Write: Word in 1);
-        by_opcode! {
-            Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4,
-                OneSge in 1 reducing, Inline in 1 reducing;
-            Read: WordSge in 1, OneSge in 1;
-            Faa: WordSge in 2, OneSge in 2;
-            Cas: WordSge in 2, OneSge in 2;
-            WriteNotify: Word in 2, OneSge in 2, Inline in 2;
-            Send: Word in 1, Inline in 1, OneSge in 1;
-            Nop: Nothing in 1;
-        }
-        false
-    }
-
-    /// [`Self::take_shape`] for as long as the WQEs before `pi` fit. Returns whether the first ran.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_run<const BLOCKS: usize>(
-        &mut self,
-        shape: Shape,
-        mut control: u64,
-        cq: &mut CqWriter,
-        pi: Counter,
-    ) -> bool {
-        let start = self.ci;
-        while self.take_shape::<BLOCKS>(shape, control, cq)
-            && pi - self.ci >= BLOCKS as u32
-            && cq.has_known_room()
-        {
-            let first = self.ring.slot(self.ci);
-            control = first.read(0);
-            if !shape.fits(control, |word| first.read(word)) {
-                break;
-            }
-        }
-        self.ci != start
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_shape<const BLOCKS: usize>(
-        &mut self,
-        shape: Shape,
-        control: u64,
-        cq: &mut CqWriter,
-    ) -> bool {
-        let (ci, slots) = (self.ci, self.ring.slots());
-        let word = |index: usize| slots.at(ci + (index / 8) as u32).read(index % 8);
-        let Some((blocks, outline)) = shape.fetch::<BLOCKS>(control, word) else { return false };
-        let outcome = decode(
-            outline,
-            &blocks,
-            &Config::LIMITS,
-            #[inline(always)]
-            |request, len| self.executor.run::<true>(request, len),
-        );
-        let Ok(ended) = outcome else { return false };
-        self.complete(ci + BLOCKS as u32, ended, cq);
-        true
-    }
-
-    #[inline(always)]
-    fn block(&self, at: Counter) -> Block {
-        let slot = self.ring.slot(at);
-        Block(std::array::from_fn(|word| slot.read(word)))
     }
 
     /// Copies out the WQE at `start`, once, so that what is checked is what runs. Returns its
@@ -293,7 +182,7 @@ impl SendUnit {
         pi: Counter,
         copy: &mut [Block; MAX_BLOCKS],
     ) -> Result<Outline, Status> {
-        copy[0] = self.block(start);
+        copy[0] = self.ring.slot(start).block();
         self.fetch_rest(copy[0].opcode().map_err(|_| Status::UnsupportedOpcode)?, start, pi, copy)
     }
 
@@ -308,7 +197,7 @@ impl SendUnit {
         match copy[0].outline(opcode) {
             Ok(outline) if outline.blocks() as u32 <= pi - start => {
                 for (before, place) in copy[1..outline.blocks()].iter_mut().enumerate() {
-                    *place = self.block(start + 1 + before as u32);
+                    *place = self.ring.slot(start + 1 + before as u32).block();
                 }
                 Ok(outline)
             }
@@ -320,7 +209,7 @@ impl SendUnit {
     #[inline(never)]
     pub(super) fn take(&mut self, pi: Counter, cq: &mut CqWriter) -> Option<Turn> {
         let mut copy = [Block::default(); MAX_BLOCKS];
-        copy[0] = self.block(self.ci);
+        copy[0] = self.ring.slot(self.ci).block();
         match copy[0].opcode() {
             Ok(Opcode::Write) => self.take_as(Opcode::Write, &mut copy, pi, cq),
             Ok(Opcode::Send) => self.take_as(Opcode::Send, &mut copy, pi, cq),

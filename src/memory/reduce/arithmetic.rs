@@ -4,11 +4,10 @@
 //! and put -0 below +0, so that their result does not depend on which rank came first.
 
 use half::{bf16, f16};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::ReduceOp;
 
-pub(super) trait Arithmetic: FromBytes + IntoBytes + Immutable + Copy {
+pub(super) trait Arithmetic: Copy {
     /// Loops call this with a constant `op`, and the choice folds away.
     fn combine(self, other: Self, op: ReduceOp) -> Self;
 }

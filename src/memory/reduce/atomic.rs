@@ -97,7 +97,8 @@ fn run<C: Cell, const MOST: usize>(
     combine(news[..count].as_mut_bytes(), source);
     for (index, ((&old, &new), cell)) in olds.iter().zip(&news).zip(cells).enumerate() {
         let mut found = cell.replace(old, new);
-        while let Some(old @ mut new) = found {
+        while let Some(old) = found {
+            let mut new = old;
             combine(new.as_mut_bytes(), source.part(index * width, width));
             found = cell.replace(old, new);
         }

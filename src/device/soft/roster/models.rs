@@ -10,9 +10,10 @@ use super::super::receive::ReceiveUnit;
 use super::super::receivers::Receivers;
 use super::super::{Config, Schedule, Soft};
 use super::*;
-use crate::cq::{Arrival, CompletionRing, Cqe};
+use crate::cq::{Arrival, Cqe};
 use crate::doorbell::{CQ_INDEX_MASK, RQ_INDEX_MASK, Record};
 use crate::provider::{CqParts, Mapping};
+use crate::queue::CompletionRing;
 use crate::shim::model::{check, spawn, until};
 use crate::sqe::Id;
 
@@ -88,7 +89,7 @@ fn an_express_envelope_is_whole_once_it_shows() {
         assert_eq!(until(|| receiver.poll()), 7);
         sender.join().unwrap();
     };
-    check(model, &[("cq/ring.rs", Release), ("cq/ring.rs", Acquire)]);
+    check(model, &[("queue/cq_ring.rs", Release), ("queue/cq_ring.rs", Acquire)]);
 }
 
 #[test]

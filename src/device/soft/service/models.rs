@@ -8,9 +8,10 @@ use super::super::baton::Baton;
 use super::super::completions::{ALL_WORDS, CqWriter, blank_cqe};
 use super::super::{Config, Soft};
 use super::*;
-use crate::cq::{CompletionRing, Cqe};
+use crate::cq::Cqe;
 use crate::doorbell::{CQ_INDEX_MASK, Record};
 use crate::provider::{CqParts, Mapping};
+use crate::queue::CompletionRing;
 use crate::shim::model::{check, spawn, until};
 use crate::sqe::{Counter, Depth, Id};
 use crate::{Device, QueueConfig, QueuePair, Status, Wake, Work};
@@ -106,7 +107,7 @@ fn a_cqe_is_whole_once_its_owner_bit_shows() {
         (1..=2).for_each(&mut pop);
         device.join().unwrap();
     };
-    check(model, &[("cq/ring.rs", Release), ("cq/ring.rs", Acquire)]);
+    check(model, &[("queue/cq_ring.rs", Release), ("queue/cq_ring.rs", Acquire)]);
 }
 
 #[test]

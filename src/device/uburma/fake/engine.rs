@@ -9,9 +9,10 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::State;
 use super::commands::Objects;
-use crate::cq::{CompletionRing, Cqe};
+use crate::cq::Cqe;
 use crate::mapping::{Mapping, Ring};
 use crate::provider::{Group, GroupSpec, JettyParts, JettySpec, Provider};
+use crate::queue::CompletionRing;
 use crate::sqe::{Block, Counter, Depth, Id, Token, Tpn};
 
 /// What a direct-WQE window holds between two WQEs.

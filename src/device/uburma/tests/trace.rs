@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use super::replay::Replay;
-use crate::cq::CompletionRing;
 use crate::device::uburma::cq::{Cq, Events};
 use crate::device::uburma::host::Host;
 use crate::device::uburma::path::Path;
@@ -12,6 +11,7 @@ use crate::device::uburma::queues::{ReceiveQueue, ReceiveShape, SendQueue, SendS
 use crate::device::uburma::ummu::Terms;
 use crate::device::uburma::{Revision, Transport, Uburma};
 use crate::provider::{DeviceId, Grant, QueueAddress, Rights};
+use crate::queue::CompletionRing;
 use crate::sqe::{Depth, Id, Token};
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::layout::{Cqe, Head};
+use crate::cq::layout::{Cqe, Head};
 use crate::doorbell::{Arm, ArmDoorbell, CQ_INDEX_MASK, Record, barrier};
 use crate::error::Result;
 use crate::hint::rare;
@@ -14,7 +14,7 @@ use crate::provider::CqParts;
 use crate::sqe::{Counter, Depth, Id};
 
 /// A CQE in its ring, as the words in which it is copied.
-pub(crate) type CqeSlot = Slot<[u64; 8]>;
+pub(super) type CqeSlot = Slot<[u64; 8]>;
 
 impl CqeSlot {
     /// Writes the first `WORDS` of an entry, the very first last.
