@@ -2,9 +2,10 @@
 
 use strum::VariantArray;
 use udma::Work;
+use udma::queue::Local;
 use udma::sqe::{Element, Operator, Reduce};
 
-use crate::rig::{KINDS, Kind, Rig, noise};
+use crate::rig::{KINDS, Kind, LONG, Rig, noise};
 use crate::setups::each_device;
 
 #[derive(Clone, Copy)]
@@ -126,6 +127,44 @@ fn each_type_and_operator_matches_the_model() {
         {
             for operator in [Operator::Max, Operator::Min, Operator::Add] {
                 check(&mut rig, kind, Reduce { element, operator });
+            }
+        }
+    });
+}
+
+/// The device runs like WQEs in one loop, and combines up to 128 words at a time.
+#[test]
+fn a_batch_of_any_length_and_place_is_added_once_each_and_spares_its_neighbours() {
+    const SIZE: usize = 3 << 10;
+    each_device(|config| {
+        let mut rig = Rig::new(config);
+        let (memory, remote) = rig.expose(Kind::Allocated, SIZE);
+        for element in [Element::U8, Element::U16, Element::U32] {
+            let (how, width) = (Reduce { element, operator: Operator::Add }, element.bytes());
+            let lens = [8, 16, 128, 1024, 2048].into_iter().flat_map(|n| [n - width, n, n + 12]);
+            for (len, at) in lens.flat_map(|len| [(len, 8), (len, 8 + width)]) {
+                let (before, operand) = (noise(len, SIZE), noise(at, len));
+                memory.write(0, &before).unwrap();
+                let sources = [(); 3].map(|()| match len {
+                    ..=16 => Local::from(&operand[..]),
+                    _ => rig.near.holding(&operand).into(),
+                });
+                let mut batch = rig.near.pair.batch();
+                for source in sources {
+                    batch.post(Work::put(source, remote.at(at)).reduce(how)).unwrap();
+                }
+                batch.ring();
+                for _ in 0..3 {
+                    rig.near.pair.wait(LONG).unwrap().ok().unwrap();
+                }
+
+                let mut expected = elements(&before, width);
+                for (sum, term) in expected[at / width..].iter_mut().zip(elements(&operand, width))
+                {
+                    *sum = ((u64::from(*sum) + 3 * u64::from(term)) % (1 << (8 * width))) as u32;
+                }
+                let found = elements(&memory.get(0, SIZE), width);
+                assert!(found == expected, "{len} bytes of {element} at {at}");
             }
         }
     });
