@@ -19,9 +19,10 @@ pub fn log_from_env() {
         if setting.is_empty() {
             return;
         }
-        // Any bare word would parse, as the name of a target.
-        let is_ours =
-            |targets: &Targets| targets.iter().all(|(target, _)| target.starts_with("udma"));
+        // Any bare word would parse, as the name of a target; and `1`, meant as "on", as `error`.
+        let is_ours = |targets: &Targets| {
+            setting != "1" && targets.iter().all(|(target, _)| target.starts_with("udma"))
+        };
         let targets = setting.parse().ok().filter(is_ours).unwrap_or_else(|| {
             let cure = "use off, error, warn, info, debug or trace";
             let _closed =

@@ -95,6 +95,17 @@ fn a_long_wait_logs_the_state_once_and_its_time_out_names_the_oldest_request() {
 }
 
 #[test]
+fn a_long_wait_for_a_message_logs_the_state_once_and_is_no_warning() {
+    let log = logged(|| {
+        let (device, mut pair, _segment, _remote) = rig("soft", Rights::All);
+        pair.post_receive(0, device.buffer(8).unwrap()).unwrap();
+        pair.wait_message(Duration::from_millis(5500)).unwrap_err();
+    });
+    assert_eq!(log.matches("1 receives posted").count(), 1, "{log}");
+    assert!(log.contains("no message for") && !log.contains("WARN"), "{log}");
+}
+
+#[test]
 fn each_wqe_and_cqe_is_traced_with_no_token() {
     let log = logged(|| {
         let (_device, mut pair, _segment, remote) = rig("soft", Rights::All);
@@ -121,4 +132,5 @@ fn the_command_logs_only_when_asked() {
     assert_eq!(stderr(""), "");
     assert_has(&stderr("DEBUG"), &["segment registered"]);
     assert_has(&stderr("verbose"), &["\"verbose\" is not a level"]);
+    assert_has(&stderr("1"), &["\"1\" is not a level"]);
 }

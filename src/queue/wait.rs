@@ -81,11 +81,8 @@ impl QueueGroup {
 
     #[cold]
     fn sleep(&mut self, wake: Wake, drowsy: Drowsy) -> Result<()> {
-        if drowsy.is_newly_long
-            && self.queues.iter().any(|queue| queue.send.oldest().is_some())
-            && wake == Wake::Completion
-        {
-            tracing::warn!("no completion for {:.0?}:\n{}", drowsy.waited, self.dump());
+        if drowsy.is_newly_long {
+            self.log_long_wait(wake, drowsy.waited);
         }
         if !self.arm_rings(wake)? {
             return Ok(());
@@ -99,6 +96,17 @@ impl QueueGroup {
         match nix::poll::poll(&mut watched, timeout.unwrap_or(PollTimeout::MAX)) {
             Ok(_) | Err(Errno::EINTR) => Ok(()),
             Err(errno) => Err(errno).doing("wait for an event"),
+        }
+    }
+
+    fn log_long_wait(&self, wake: Wake, waited: Duration) {
+        let what = if wake == Wake::Completion { "completion" } else { "message" };
+        if wake == Wake::Completion && self.queues.iter().any(|queue| queue.send.oldest().is_some())
+        {
+            tracing::warn!("no {what} for {waited:.0?}:\n{}", self.dump());
+        } else {
+            // Nothing is overdue: this may be a server with no work.
+            tracing::debug!("no {what} for {waited:.0?}:\n{}", self.dump());
         }
     }
 
