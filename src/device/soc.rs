@@ -13,8 +13,6 @@
 use strum::{Display, FromRepr, VariantArray};
 use thiserror::Error;
 
-pub use crate::memory::reduce::DataType;
-
 /// A family of chips, numbered as `HcclDevType`. It prints as the vendor's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, FromRepr, VariantArray)]
 #[repr(u32)]
@@ -166,12 +164,5 @@ mod tests {
             described.join(" "),
             "910:no 310P3:no 910B:no 310P1:no 910_93:no NOSOC:no 950:yes MC62:no 960:likely"
         );
-    }
-
-    #[test]
-    fn data_types_have_the_vendors_sizes() {
-        let sizes: Vec<_> =
-            (0..19).map(|code| DataType::from_repr(code).map_or(0, DataType::bytes)).collect();
-        assert_eq!(sizes, [1, 2, 4, 2, 4, 8, 8, 1, 2, 4, 8, 2, 16, 0, 1, 1, 1, 1, 0]);
     }
 }

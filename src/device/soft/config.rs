@@ -62,6 +62,11 @@ impl Config {
         }
     }
 
+    /// The seed, if the schedule has any use for one.
+    pub(super) fn strict_seed(&self) -> Option<u64> {
+        self.seed.filter(|_| self.schedule == Schedule::Strict)
+    }
+
     /// Gives a strict schedule that has no seed one, prints it, and returns it.
     pub(crate) fn draw_seed(&mut self) -> Result<Option<u64>> {
         if self.schedule != Schedule::Strict || self.seed.is_some() {

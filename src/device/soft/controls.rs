@@ -6,7 +6,7 @@ use super::calls::PATIENCE;
 use super::node::Node;
 use super::paths::{ask_and_wait, dial};
 use super::wire::Ask;
-use super::{Fault, Schedule, Traffic};
+use super::{Fault, Traffic};
 use crate::error::{Doing, Result};
 use crate::provider::DeviceId;
 use crate::sqe::Eid;
@@ -46,6 +46,6 @@ impl Controls {
 
     /// The seed of the schedule, on `soft:strict`.
     pub fn seed(&self) -> Option<u64> {
-        self.0.config.seed.filter(|_| self.0.config.schedule == Schedule::Strict)
+        self.0.config.strict_seed()
     }
 }

@@ -102,7 +102,7 @@ impl Soft {
         config.faults.iter().try_for_each(|&(fault, _)| config.check_fault(fault))?;
         config.draw_seed()?;
         config.registered_only |= config.schedule == Schedule::Strict;
-        let name = match config.seed.filter(|_| config.schedule == Schedule::Strict) {
+        let name = match config.strict_seed() {
             Some(seed) => format!("{},seed={seed}", config.schedule),
             None => config.schedule.to_string(),
         };

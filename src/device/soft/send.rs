@@ -12,7 +12,7 @@ use super::completions::{CqWriter, SEND_WORDS, blank_cqe};
 use super::execute::Executor;
 use super::rnr::Rnr;
 use super::strict::Strict;
-use super::{Config, Halt, Schedule};
+use super::{Config, Halt};
 use crate::cq::layout::Head;
 use crate::cq::{Cqe, Status};
 use crate::error::Result;
@@ -91,13 +91,12 @@ impl SendUnit {
         executor: Executor,
     ) -> Result<Self> {
         let config = &executor.origin.node.config;
-        let seed = config.seed.filter(|_| config.schedule == Schedule::Strict);
         let ready = if config.limits == Config::LIMITS { State::Plain } else { State::Ready };
         Ok(Self {
             id,
             template: blank_cqe(id),
             polled: false,
-            strict: seed.map(|seed| Box::new(Strict::new(seed, id))),
+            strict: config.strict_seed().map(|seed| Box::new(Strict::new(seed, id))),
             ring: Ring::new(ring, spec.send_depth)?,
             ci: Counter(bell.load(Relaxed)),
             bell,

@@ -123,3 +123,15 @@ engine! {
     I8 = I8, I16 = I16, I32 = I32, U8 = U8, U16 = U16, U32 = U32, F16 = F16, F32 = F32,
     Bf16 = Bf16 | Bf16Sat
 }
+
+#[cfg(test)]
+mod tests {
+    use super::DataType;
+
+    #[test]
+    fn data_types_have_the_vendors_sizes() {
+        let sizes: Vec<_> =
+            (0..19).map(|code| DataType::from_repr(code).map_or(0, DataType::bytes)).collect();
+        assert_eq!(sizes, [1, 2, 4, 2, 4, 8, 8, 1, 2, 4, 8, 2, 16, 0, 1, 1, 1, 1, 0]);
+    }
+}
