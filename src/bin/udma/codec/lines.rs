@@ -85,7 +85,9 @@ fn text(line: &[u8]) -> Result<&str> {
         line.len() <= MAX_LINE_BYTES,
         "the line is longer than {MAX_LINE_BYTES} bytes; put one entry on each line"
     );
-    let text = str::from_utf8(line).map_err(|error| anyhow!("{error}; save the input as UTF-8"))?;
+    let text = str::from_utf8(line).map_err(|error| {
+        anyhow!("{error}; save text as UTF-8, or dump a binary file with `xxd`")
+    })?;
     let text = text.trim_start_matches('\u{feff}').trim();
     ensure!(!text.contains('\r'), "the line has a lone CR in it; end lines with LF or CRLF");
     Ok(text)

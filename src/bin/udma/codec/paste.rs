@@ -161,7 +161,8 @@ impl Reader {
         next.orphans = first.wrapping_sub(offset) as usize % BLOCK_BYTES;
         filled?;
         bail!(
-            "the offset is {offset:#x}, but the rows before end at {end:#x}; paste every row once"
+            "the offset is {offset:#x}, but the rows before end at {end:#x}; paste every row once, \
+             with offsets in hex (`od -Ax`)"
         )
     }
 
