@@ -142,9 +142,9 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// `bytes` must stay readable and writable until the segment is released. While peers have the
-    /// right to write them, or the segment is written, no plain reference may cover them; while
-    /// they may be read, no `&mut`.
+    /// `bytes` must stay readable and writable until the segment is released, and for ever if
+    /// that fails. While peers have the right to write them, or the segment is written, no plain
+    /// reference may cover them; while they may be read, no `&mut`.
     #[expect(unsafe_code, reason = "the caller vouches for the memory")]
     pub unsafe fn register_raw(
         &self,

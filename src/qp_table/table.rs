@@ -71,6 +71,8 @@ pub struct QpTable<R = DefaultRouting, S = ()> {
     size: usize,
     config: TableConfig,
     directory: Arc<Directory>,
+    /// What each queue pair [keeps](QueuePair::keep).
+    pub(crate) lender: Option<Arc<dyn Send + Sync>>,
     routing: PhantomData<R>,
 }
 
@@ -89,6 +91,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
             size,
             config,
             directory,
+            lender: None,
             routing: PhantomData,
         })
     }
@@ -211,7 +214,8 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         let endpoint = self.directory.endpoints()[pe];
         let port = self.directory.device().port(from)?;
         let peer = port.connect(&QueueAddress { eid: to, ..endpoint.address })?;
-        let (heap, pair) = (peer.import(&endpoint.heap)?, make(&port, &self.config.queue)?);
+        let (heap, mut pair) = (peer.import(&endpoint.heap)?, make(&port, &self.config.queue)?);
+        pair.keep(self.lender.clone());
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
         let place = self.plain_place(route).unwrap_or_else(|| {
             self.relayed.insert(entry, self.links.len());

@@ -50,6 +50,8 @@ pub(super) struct Queue {
     pub(super) must_tell_device: bool,
     /// Registered memory for blocking calls, made on first use.
     pub(super) bounce: Option<Arc<Segment>>,
+    /// The owner of other memory that its requests name, which is leaked as its buffers are.
+    pub(super) lender: Option<Arc<dyn Send + Sync>>,
     /// Present if the queue was taken over from another driver.
     pub(super) foreign: Option<Foreign>,
     pub(super) jetty: Box<dyn provider::Jetty>,
@@ -60,7 +62,7 @@ impl Drop for Queue {
         if let Err(error) = self.jetty.destroy() {
             self.send.ring.notes().iter_mut().for_each(|note| std::mem::forget(note.buffer.take()));
             self.receive.iter_mut().for_each(ReceiveQueue::leak);
-            std::mem::forget(self.bounce.take());
+            std::mem::forget((self.bounce.take(), self.lender.take()));
             tracing::error!(queue = %self.send.id, %error, "the device may still run; leaking its buffers");
         }
     }
@@ -152,6 +154,7 @@ impl QueueGroup {
             has_namesake,
             must_tell_device: false,
             bounce: None,
+            lender: None,
             foreign: None,
             jetty: control,
         };

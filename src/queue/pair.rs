@@ -4,6 +4,7 @@
 use std::borrow::BorrowMut;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::group::Queue;
@@ -81,6 +82,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         (unsafe { &mut self.queue.as_mut().send }, send_cq, *running)
     }
 
+    /// Keeps `lender` until the queue is destroyed, or for ever if the device cannot do that.
+    pub(crate) fn keep(&mut self, lender: Option<Arc<dyn Send + Sync>>) {
+        self.queue_mut().lender = lender;
+    }
+
     /// What a peer needs to [connect](crate::Device::connect) to this queue pair.
     pub fn address(&self) -> QueueAddress {
         self.queue().address
@@ -112,7 +118,8 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     ///
     /// A request has ended when polling has yielded its completion or a later one of its queue,
     /// when [`drain`](Self::drain) or [`flush`](Self::flush) has succeeded, or when the queue has
-    /// been dropped. A time-out does not end it.
+    /// been dropped. A time-out does not end it; nor does a drop if the device fails to destroy the
+    /// queue, which only the log shows.
     #[inline(always)]
     pub unsafe fn post_raw(&mut self, id: u64, request: Request<'_>) -> Result<()> {
         let send = &mut self.queue_mut().send;

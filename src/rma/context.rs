@@ -55,8 +55,11 @@ impl<R: Routing> Drop for Batch<'_, R> {
 
 impl<R: Routing> Context<R> {
     pub(super) fn new(world: Arc<World>, timeout: Option<Duration>) -> Result<Self> {
-        let table = QpTable::new(world.directory.clone(), world.table)?;
-        let books = Books::new(world.directory.device())?;
+        let mut table = QpTable::new(world.directory.clone(), world.table)?;
+        // A queue that cannot be destroyed leaks this, and with it the heap and the ledger.
+        let lender: Arc<dyn Send + Sync> = Arc::new(world.clone());
+        let books = Books::new(world.directory.device(), Arc::downgrade(&lender))?;
+        table.lender = Some(lender);
         Ok(Self { table, books, me: world.directory.me(), timeout, world })
     }
 

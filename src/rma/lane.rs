@@ -3,6 +3,8 @@
 //! No WQE is posted with order `none`, which nothing could later be ordered after.
 #![allow(unsafe_code)]
 
+use std::sync::Weak;
+
 use super::agenda::Agenda;
 use super::ledger::{Flight, Ledger, Ticket};
 use super::remote::Remote;
@@ -85,7 +87,7 @@ pub(super) struct Books {
 }
 
 impl Books {
-    pub(super) fn new(device: &Device) -> Result<Self> {
+    pub(super) fn new(device: &Device, queues: Weak<dyn Send + Sync>) -> Result<Self> {
         Ok(Self {
             agenda: Agenda::default(),
             held: Vec::new(),
@@ -93,7 +95,7 @@ impl Books {
             takes_any_memory: device.info().takes_any_memory,
             looping: 0,
             express_error: None,
-            ledger: Ledger::new(device)?,
+            ledger: Ledger::new(device, queues)?,
         })
     }
 

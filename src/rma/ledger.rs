@@ -2,6 +2,7 @@
 //! old value.
 
 use std::num::NonZeroU32;
+use std::sync::Weak;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -82,10 +83,20 @@ pub(super) struct Ledger {
     /// By ticket.
     entries: Vec<Entry>,
     free: Option<Ticket>,
+    /// Alive while any queue may still use the cells and the buffers.
+    queues: Weak<dyn Send + Sync>,
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        if self.queues.strong_count() != 0 {
+            std::mem::forget((std::mem::take(&mut self.cells), std::mem::take(&mut self.entries)));
+        }
+    }
 }
 
 impl Ledger {
-    pub(super) fn new(device: &Device) -> Result<Self> {
+    pub(super) fn new(device: &Device, queues: Weak<dyn Send + Sync>) -> Result<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let cells = vec![device.allocate(CELLS * CELL_BYTES, Rights::Local)?];
         Ok(Self {
@@ -94,6 +105,7 @@ impl Ledger {
             device: device.clone(),
             cells,
             free: None,
+            queues,
         })
     }
 

@@ -46,8 +46,11 @@ impl<T: Plain> Local<T> {
     /// stay valid: even if the transfer's own call fails, or a panic unwinds. A source must be
     /// under no `&mut`, and a destination writable and under no reference at all.
     ///
-    /// Given to an HCOMM stream or channel, it is in use until a `join` or `fence` has returned
-    /// `Ok`, or both have been dropped.
+    /// Given to an HCOMM stream, it is in use until `Stream::join` has returned `Ok`: a stream's
+    /// `fence` may only queue. Given to a channel, until `Channel::fence` has. Dropping both the
+    /// stream and the channel ends that too.
+    ///
+    /// No drop counts if the device fails to destroy a queue, which only the log shows.
     #[inline(always)]
     pub unsafe fn borrowed(values: *const [T]) -> Self {
         let bytes = std::ptr::slice_from_raw_parts_mut(

@@ -153,7 +153,8 @@ impl<R: Routing> Rma<R> {
     ///
     /// # Safety
     ///
-    /// As for [`Device::adopt`]. The pages are released when this and all its contexts are dropped.
+    /// As for [`Device::adopt`]. The pages are released when this and all that was made from it
+    /// are dropped: contexts, streams, channels and exported tables.
     #[expect(unsafe_code, reason = "the caller vouches for the memory")]
     pub unsafe fn adopt(&mut self, pages: NonNull<[u8]>) -> Result<Sym<u8>> {
         // SAFETY: the caller's promise.

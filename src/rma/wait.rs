@@ -210,7 +210,8 @@ impl<R: Routing> Context<R> {
         if let Some(failure) = self.books.agenda.first_failure() {
             return Err(Error::Failed(failure));
         }
-        let has_siblings = std::sync::Arc::strong_count(&self.world) > 1;
+        // This context holds the world twice: itself, and through its queues' lender.
+        let has_siblings = std::sync::Arc::strong_count(&self.world) > 2;
         self.world.prober.probe(&self.world.directory, awaited, has_siblings)
     }
 }

@@ -6,6 +6,8 @@ mod expect;
 #[expect(dead_code, reason = "these tests use a part")]
 #[path = "../soft/child.rs"]
 mod child;
+#[path = "../support/panicky.rs"]
+mod panicky;
 #[expect(dead_code, reason = "these tests use a part")]
 #[path = "../soft/rig.rs"]
 mod rig;

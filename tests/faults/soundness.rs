@@ -8,10 +8,9 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
 use udma::{Error, QueueConfig, Work};
 
+use crate::panicky::Panicky;
 use crate::process::alone;
 use crate::rig::{End, Kind, LONG, Rig, eventually, queue};
 use crate::setups::each_device;
@@ -84,30 +83,6 @@ fn a_panic_in_mid_batch_posts_what_came_before_it() {
         assert_eq!((first.id, second.id, memory.word(0)), (1, 2, 9));
         assert_eq!(*second.buffer.unwrap(), [9]);
     });
-}
-
-/// A logger that panics, which lets safe code unwind from within the driver.
-struct Panicky;
-
-impl Subscriber for Panicky {
-    fn event(&self, _: &Event<'_>) {
-        if !thread::panicking() {
-            resume_unwind(Box::new(()));
-        }
-    }
-
-    fn enabled(&self, _: &Metadata<'_>) -> bool {
-        true
-    }
-
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Attaching to a queue that is only memory, with the test as its device and its other driver.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,11 +13,12 @@ use udma::qp_table::image::layout::{CqContext, DeviceMeta, WqContext};
 use udma::qp_table::image::{DoorbellMode, Entry, Region, RingFacts, Shape};
 use udma::qp_table::{AttachConfig, Attached, Image, Kind, TableError};
 use udma::sqe::{Block, Counter, Decoded, Depth, Eid, Id, Opcode, Payload, Target, Token, Tpn};
-use udma::{Error, Work};
+use udma::{Device, Error, Work};
 use zerocopy::FromZeros;
 
 use crate::export::attach;
 use crate::fails_with;
+use crate::support::panicky::Panicky;
 use crate::support::plain::Memory;
 
 const DEPTH: u32 = 64;
@@ -222,6 +226,30 @@ fn work_that_outlasts_detach_is_counted_for_the_next_driver() {
     bench.complete(6, 15, 0);
     patient(&image).unwrap().detach().unwrap();
     assert_eq!(counters(&image), [15, 15, 7, 7]);
+}
+
+#[test]
+fn a_buffer_that_outlasts_its_queue_stays_mapped_even_if_the_logger_panics() {
+    // With only one subscriber, `tracing` silences each event that another test meets first.
+    let _second = tracing::Dispatch::new(Panicky);
+    for panics in [false, true] {
+        let bench = Bench::new([0; 4]);
+        let image = bench.image();
+        let mut link = hasty(&image).unwrap().into_links().remove(0);
+        let mut buffer = Device::open("soft").unwrap().buffer(8).unwrap();
+        buffer.copy_from_slice(b"in use..");
+        let addr = buffer.sge().addr;
+        link.pair.post(Work::put(buffer, link.heap.at(0))).unwrap();
+        if panics {
+            let logged = || tracing::subscriber::with_default(Panicky, || drop(link));
+            assert!(catch_unwind(AssertUnwindSafe(logged)).is_err());
+        } else {
+            drop(link);
+        }
+        let mut found = [0; 8];
+        File::open("/proc/self/mem").unwrap().read_exact_at(&mut found, addr).unwrap();
+        assert_eq!(&found, b"in use..");
+    }
 }
 
 #[test]

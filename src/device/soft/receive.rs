@@ -152,12 +152,7 @@ impl ReceiveUnit {
             let opened = found
                 .ok_or(Status::Flushed)
                 .and_then(|(channel, envelope)| open(channel, turn, envelope, sges, node));
-            let cqe = opened.unwrap_or_else(|status| {
-                let mut cqe = Cqe::new_zeroed();
-                cqe.set_status(status);
-                cqe
-            });
-            self.complete(cqe, cq);
+            self.complete(opened.unwrap_or_else(failure), cq);
             self.channels.sweep(&self.roster, self.delivered);
             // Looking for the next could mean fetching a line that its sender holds.
             if is_express {
@@ -186,6 +181,21 @@ impl ReceiveUnit {
             }
         }
     }
+
+    /// Flushes the receives that are left, whatever their claims say. A peer can spoil those, and
+    /// a receive that outlived the stop would be written after its buffer had gone back.
+    pub(super) fn flush_rest(&mut self, cq: &mut CqWriter) {
+        while self.delivered != self.offered && cq.has_room() {
+            self.complete(failure(Status::Flushed), cq);
+        }
+    }
+}
+
+#[inline(always)]
+fn failure(status: Status) -> Cqe {
+    let mut cqe = Cqe::new_zeroed();
+    cqe.set_status(status);
+    cqe
 }
 
 /// Moves a message's body, if it has one, into its receive. The driver checks the envelope.

@@ -86,6 +86,8 @@ impl Receivers {
     pub(super) fn flush(&mut self, id: Id, node: &Node) {
         self.unit(id).into_iter().for_each(|unit| unit.withdraw_offers());
         self.units.iter_mut().for_each(|unit| unit.deliver(&mut self.cq, node, true));
+        let flushed = self.units.iter_mut().filter(|unit| unit.id == id);
+        flushed.for_each(|unit| unit.flush_rest(&mut self.cq));
     }
 
     pub(super) fn restart(&mut self, id: Id) {
@@ -98,5 +100,35 @@ impl Receivers {
             unit.withdraw_offers();
         }
         self.units.retain(|unit| unit.id != id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::sqe::{Counter, Key};
+    use crate::{Device, QueueConfig, Status};
+
+    #[test]
+    fn a_spoilt_claim_does_not_keep_a_receive_past_its_flush() {
+        let device = Device::open("soft").unwrap();
+        let [mut sender, mut receiver] =
+            [(); 2].map(|()| device.queue_pair(&QueueConfig::default()).unwrap());
+        let address = receiver.address();
+        receiver.post_receive(0, device.buffer(4096).unwrap()).unwrap();
+        sender.send(&[7; 4096], &device.connect(&address).unwrap()).unwrap();
+
+        // Any sender has the inbox mapped. This one moves its claim on by a lap.
+        let node = &device.controls().unwrap().0;
+        let key = Key { id: address.id, token: address.token.unwrap() };
+        let inbox = node.exports.read().inbox(key).unwrap().1.inbox().unwrap();
+        let claim = inbox.claim(Counter(node.config.first_index));
+        assert!(inbox.take(claim, claim.taker()));
+
+        receiver.flush().unwrap();
+        let message = receiver.poll_message().unwrap().unwrap();
+        let later = receiver.poll_message();
+        assert_eq!(message.status, Status::Flushed);
+        assert!(message.buffer.unwrap().iter().all(|&byte| byte == 0), "written after its flush");
+        assert!(later.unwrap().is_none());
     }
 }

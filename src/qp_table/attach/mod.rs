@@ -184,7 +184,7 @@ impl Found {
             entry,
             send: RingMemory { entries: sq?, doorbell: sq_doorbell? },
             completions: RingMemory { entries: cq?, doorbell: cq_doorbell? },
-            is_busy: Arc::default(),
+            is_busy: Arc::new(true.into()),
             info: provider::info(config.device.as_ref()),
             device: config.device.clone(),
         };

@@ -32,7 +32,7 @@ pub(super) struct ForeignQueue {
     pub(super) entry: Entry,
     pub(super) send: RingMemory,
     pub(super) completions: RingMemory,
-    /// Whether it was handed back with work outstanding.
+    /// Set until it is handed back with no work outstanding, which a panic may prevent.
     pub(super) is_busy: Arc<AtomicBool>,
     pub(super) info: DeviceInfo,
     /// What registers memory for it.

@@ -84,6 +84,11 @@ fn conforms_with_the_long_cases_too() {
 /// Runs `rank` on three threads, each with a device of its own.
 fn job(setup: Setup, topology: &Topology, rank: impl Fn(&mut Rma<Relay>) + Sync) {
     let fake = Fake::new(setup);
+    job_on(&fake, topology, rank);
+    fake.assert_clean();
+}
+
+fn job_on(fake: &Fake, topology: &Topology, rank: impl Fn(&mut Rma<Relay>) + Sync) {
     let board = Arc::new((Barrier::new(3), Mutex::new(vec![Vec::new(); 3])));
     let join = |me: usize| {
         let board = board.clone();
@@ -103,7 +108,23 @@ fn job(setup: Setup, topology: &Topology, rank: impl Fn(&mut Rma<Relay>) + Sync)
         rma.unwrap().finish().unwrap();
     };
     thread::scope(|scope| (0..3).for_each(|me| drop(scope.spawn(move || join(me)))));
-    fake.assert_clean();
+}
+
+#[test]
+fn a_context_leaks_what_a_queue_that_cannot_be_destroyed_may_use() {
+    const BUFFER: usize = 1280;
+    const SEGMENT: usize = 3 << 12;
+    let fake = Fake::new(Setup { refused: Some("DELETE_JETTY"), ..Setup::default() });
+    job_on(&fake, &Topology::full_mesh(), |rma| {
+        let (array, next) = (rma.add_segment(SEGMENT).unwrap(), (rma.rank() + 1) % 3);
+        let buffer = rma.device().buffer(BUFFER).unwrap();
+        let _unclaimed = rma.get_buffer(buffer, array, next).unwrap();
+    });
+    let left = fake.audit().left;
+    for len in [BUFFER, SEGMENT] {
+        let leak = format!("Anonymous mapping of {len} bytes");
+        assert_eq!(left.iter().filter(|&it| *it == leak).count(), 3, "{leak}");
+    }
 }
 
 #[test]
