@@ -772,7 +772,8 @@ udma_result udma_queue_flush(udma_queue *queue);
 // Flushes a queue, and makes it ready again at the same address.
 udma_result udma_queue_recover(udma_queue *queue);
 
-// Ends a queue. The device has let go of its requests' memory when this returns.
+// Ends a queue. The device then lets go of its requests' memory, unless it fails to destroy the
+// queue, which only the log shows. To be sure, drain or flush it first.
 udma_result udma_queue_destroy(udma_queue *queue);
 
 // Turns a udma_status into a result, and a failure's name and likely cause into the last error.

@@ -15,12 +15,11 @@ const CELL_STRIDE: usize = 64;
 /// Queues that another driver posts to and polls. Dropping this destroys them, so that driver must
 /// have finished.
 pub struct Exported {
-    /// Declared first, so that the device stops before the memory that it uses is freed.
     _pairs: Vec<QueuePair>,
-    _result_cells: Segment,
+    /// The result cells and the heap, which each of those [keeps](QueuePair::keep) too.
+    _memory: Arc<dyn Send + Sync>,
     image: Image,
     heap: SegmentDescriptor,
-    kept: Vec<Arc<dyn Send + Sync>>,
 }
 
 impl Exported {
@@ -33,12 +32,6 @@ impl Exported {
     /// This rank's own heap. What lies at an offset in it lies at the same offset in each region.
     pub fn heap(&self) -> SegmentDescriptor {
         self.heap
-    }
-
-    /// Keeps `owner` alive for as long as the queues.
-    pub(crate) fn keeping(mut self, owner: Arc<dyn Send + Sync>) -> Self {
-        self.kept.push(owner);
-        self
     }
 }
 
@@ -55,16 +48,16 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// A software device polls their doorbells from now on, at least once a millisecond.
     #[expect(clippy::result_large_err, reason = "the table comes back")]
     pub fn export(mut self) -> Result<Exported, Rejected<Self, TableError>> {
-        match self.surrender() {
-            Ok((image, cells)) => Ok(Exported {
-                _result_cells: cells,
-                image,
-                heap: self.own_heap(),
-                kept: vec![self.directory().clone()],
-                _pairs: self.into_pairs(),
-            }),
-            Err(error) => Err(Rejected { error, returned: self }),
+        let (image, cells) = match self.surrender() {
+            Ok(surrendered) => surrendered,
+            Err(error) => return Err(Rejected { error, returned: self }),
+        };
+        let memory = Arc::new((cells, self.lender.clone(), self.directory().clone()));
+        let (heap, mut pairs) = (self.own_heap(), self.into_pairs());
+        for pair in &mut pairs {
+            pair.keep(Some(memory.clone()));
         }
+        Ok(Exported { _pairs: pairs, _memory: memory, image, heap })
     }
 
     fn own_heap(&self) -> SegmentDescriptor {

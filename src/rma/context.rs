@@ -111,8 +111,9 @@ impl<R: Routing> Context<R> {
     pub fn export(&self) -> Result<Exported> {
         let queue = QueueConfig { stop_on_error: false, ..self.world.table.queue };
         let config = TableConfig { queue, ..self.world.table };
-        let table = QpTable::<R>::new(self.world.directory.clone(), config)?;
-        Ok(table.export().map_err(|rejected| rejected.error)?.keeping(self.world.clone()))
+        let mut table = QpTable::<R>::new(self.world.directory.clone(), config)?;
+        table.lender = Some(self.world.clone());
+        Ok(table.export().map_err(|rejected| rejected.error)?)
     }
 
     /// Sets how long a wait for other ranks may last. With `None` it lasts while they do.

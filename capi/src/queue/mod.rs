@@ -156,7 +156,8 @@ pub extern "C" fn udma_queue_recover(queue: Option<&mut udma_queue>) -> udma_res
     })
 }
 
-/// Ends a queue. The device has let go of its requests' memory when this returns.
+/// Ends a queue. The device then lets go of its requests' memory, unless it fails to destroy the
+/// queue, which only the log shows. To be sure, drain or flush it first.
 #[unsafe(no_mangle)]
 pub extern "C" fn udma_queue_destroy(queue: Option<Box<udma_queue>>) -> udma_result {
     end(queue)
