@@ -7,6 +7,9 @@ use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+/// The longest copy for which the C library is known to use vectors, and not a string instruction.
+const PIECE: usize = 2048;
+
 /// An integer that is loaded or stored in one access wherever it is aligned.
 pub(super) trait Unit: Sized {
     /// # Safety
@@ -66,8 +69,9 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     unsafe {
         match len {
             8 => u64::load(from).store(to),
-            9.. => copy_opaquely(to, from, len),
-            _ => copy_short(to, from, len),
+            9..=PIECE => copy_opaquely(to, from, len),
+            ..8 => copy_short(to, from, len),
+            _ => copy_long(to, from, len),
         }
     }
 }
@@ -88,6 +92,29 @@ unsafe fn copy_short(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// AMD's string instruction goes byte by byte, 20 times slower, if the destination is 1 to 31 bytes
+/// further into its page than the source, as a large block from `malloc` often is. Such a copy goes
+/// in pieces, unless it is so long that the C library uses vectors again.
+///
+/// # Safety
+///
+/// As for [`copy`].
+#[inline(never)]
+unsafe fn copy_long(to: *mut u8, from: *const u8, len: usize) {
+    let needs_pieces = cfg!(target_arch = "x86_64")
+        && (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096))
+        && len <= to.addr().abs_diff(from.addr()).min(1 << 20);
+    // SAFETY: the caller's promise. Pieces are within the ranges, which then do not overlap.
+    unsafe {
+        if !needs_pieces {
+            return copy_opaquely(to, from, len);
+        }
+        for start in (0..len).step_by(PIECE) {
+            copy_opaquely(to.add(start), from.add(start), PIECE.min(len - start));
+        }
+    }
+}
+
 /// # Safety
 ///
 /// As for [`copy`].
@@ -96,4 +123,27 @@ unsafe fn copy_opaquely(to: *mut u8, from: *const u8, len: usize) {
     let memmove = black_box(nix::libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
     // SAFETY: the caller's promise.
     unsafe { memmove(to.cast(), from.cast(), len) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PIECE, copy};
+
+    #[test]
+    fn a_long_copy_is_a_memmove_at_any_distance() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let before: Vec<u8> = (0..8 * 4096).map(|_| rng.u8(..)).collect();
+        for len in [PIECE + 1, 2 * PIECE, 4097, 4112, 9001] {
+            for far in [1, 16, 31, 32, 4095, 4097, 4112, 3 * 4096 + 16, 4 * 4096 - 16] {
+                for (to, from) in [(far, 0), (0, far)] {
+                    let (mut expected, mut bytes) = (before.clone(), before.clone());
+                    expected.copy_within(from..from + len, to);
+                    let start = bytes.as_mut_ptr();
+                    // SAFETY: `copy_within` has checked both ranges.
+                    unsafe { copy(start.add(to), start.add(from), len) };
+                    assert!(bytes == expected, "{len} bytes from {from} to {to}");
+                }
+            }
+        }
+    }
 }
