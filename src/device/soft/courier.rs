@@ -67,7 +67,7 @@ impl Courier {
     /// The place for a body that is too long for its envelope.
     #[inline(always)]
     pub(super) fn body(&self, offer: Offer, len: usize) -> Option<&SharedBytes> {
-        self.channel.body(Counter(offer.turn()), len)
+        self.channel.body(offer.slot(), len)
     }
 
     /// Takes an offer for `envelope` and any body, unless another sender gets there first.

@@ -31,8 +31,15 @@ pub(super) struct Offer {
     /// Its place in the inbox's sequence.
     pub(super) turn: u32,
     /// The longest message that it takes.
+    #[bits(17)]
     pub(super) room: u32,
+    /// The receive's slot, which no other that is undelivered has. Bodies go by this, so that they
+    /// cycle through only as much memory as the receives that are posted.
+    #[bits(15)]
+    pub(super) slot: u16,
 }
+
+const _: () = assert!(MAX_MESSAGE < 1 << 17 && Depth::MAX_QUEUE <= 1 << 15);
 
 /// The last offer that was taken in one place of the ring. Offers are taken in order.
 #[bitfield(u64)]
@@ -75,7 +82,7 @@ impl Inbox {
     /// Makes a new inbox look as if a lap of offers before `first` had been withdrawn.
     pub(super) fn start_at(&self, first: Counter) {
         for turn in (1..=self.depth().get()).map(|back| first - back) {
-            self.make_offer(turn, 0);
+            self.make_offer(turn, 0, 0);
             let claim = Claim::new().with_turn(turn.0).with_taker(Claim::WITHDRAWN);
             self.claims.slot(turn).first_word().store(claim.into(), Relaxed);
         }
@@ -98,8 +105,8 @@ impl Inbox {
     }
 
     #[inline(always)]
-    pub(super) fn make_offer(&self, turn: Counter, room: u32) {
-        let offer = Offer::new().with_turn(turn.0).with_room(room);
+    pub(super) fn make_offer(&self, turn: Counter, slot: u16, room: u32) {
+        let offer = Offer::new().with_turn(turn.0).with_slot(slot).with_room(room);
         // Pairs with `offer`, or a sender could refill a cell that is still being read.
         self.offers.slot(turn).first_word().store(offer.into(), Release);
     }
@@ -165,12 +172,15 @@ impl Channel {
         is_due.then(|| slot.copy())
     }
 
-    /// The place for a body of `len` bytes. Bodies of each power of two lie together, so that short
-    /// messages touch few pages.
+    /// The place for a body of `len` bytes, by its receive's slot. Bodies of each power of two lie
+    /// together, so that short messages touch few pages.
     #[inline]
-    pub(super) fn body(&self, turn: Counter, len: usize) -> Option<&SharedBytes> {
+    pub(super) fn body(&self, slot: u16, len: usize) -> Option<&SharedBytes> {
         let (depth, stride) =
             (self.envelopes.depth(), len.next_power_of_two().max(2 * size_of::<Cqe>()));
-        self.shm.data.bytes().get((depth.get() as usize + depth.index(turn)) * stride, len)
+        self.shm
+            .data
+            .bytes()
+            .get((depth.get() as usize + depth.index(Counter(slot.into()))) * stride, len)
     }
 }

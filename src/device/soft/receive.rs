@@ -97,7 +97,7 @@ impl ReceiveUnit {
                 room += sge.len as usize;
             }
             receive.slot = depth.index(slot) as u16;
-            self.inbox.make_offer(self.offered, room.min(MAX_MESSAGE) as u32);
+            self.inbox.make_offer(self.offered, receive.slot, room.min(MAX_MESSAGE) as u32);
             self.offered += 1;
             self.ci += 1;
         }
@@ -148,10 +148,10 @@ impl ReceiveUnit {
                 let channel = self.channels.get(claim.taker());
                 channel.map(|channel| (channel, channel.envelopes.slot(turn).copy()))
             };
-            let sges = &self.indices.note(turn).sges;
+            let receive = self.indices.note(turn);
             let opened = found
                 .ok_or(Status::Flushed)
-                .and_then(|(channel, envelope)| open(channel, turn, envelope, sges, node));
+                .and_then(|(channel, envelope)| open(channel, envelope, receive, node));
             self.complete(opened.unwrap_or_else(failure), cq);
             self.channels.sweep(&self.roster, self.delivered);
             // Looking for the next could mean fetching a line that its sender holds.
@@ -202,9 +202,8 @@ fn failure(status: Status) -> Cqe {
 #[inline(always)]
 fn open(
     channel: &Channel,
-    turn: Counter,
     envelope: Cqe,
-    sges: &[Sge],
+    Fetched { slot, sges }: &Fetched,
     node: &Node,
 ) -> Result<Cqe, Status> {
     if node.config.registered_only && !node.exports.read().covers(sges) {
@@ -214,7 +213,7 @@ fn open(
         && envelope.status().is_success()
         && !matches!(envelope.arrival()?, Arrival::WriteImm(_))
     {
-        let body = channel.body(turn, envelope.byte_count as usize).ok_or(Status::LocalLength)?;
+        let body = channel.body(*slot, envelope.byte_count as usize).ok_or(Status::LocalLength)?;
         // SAFETY: whoever posted the receive vouched for its SGEs until it completes.
         unsafe { Source::from(body).scatter(sges) };
     }
