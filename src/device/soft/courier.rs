@@ -55,7 +55,8 @@ impl Courier {
                 self.next = Counter(earlier.turn()) + 1;
                 continue;
             }
-            if self.offer.turn() != self.next.0 {
+            // While others send, turns may come full circle, and an old offer look current.
+            if self.offer.turn() != self.next.0 || earlier.taker() != self.number {
                 self.offer = self.inbox.offer(self.next);
             }
             return (self.offer.turn() == self.next.0)
@@ -93,5 +94,27 @@ impl Courier {
             fence(SeqCst);
         }
         self.header().armed.load(SeqCst)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::roster::Roster;
+    use super::super::shm::ShmFile;
+    use super::{Channel, Counter, Courier};
+    use crate::sqe::Depth;
+
+    #[test]
+    fn an_offer_from_a_full_circle_of_turns_ago_is_not_used() {
+        let (depth, turn) = (Depth::new("ring", Depth::MIN, Depth::MIN).unwrap(), Counter(1));
+        let roster = Roster::new(depth, turn).unwrap();
+        let channel = Channel::new(ShmFile::create(Channel::bytes(depth)).unwrap().1, depth);
+        let inbox = roster.inbox().unwrap();
+        inbox.make_offer(turn, 1, 4096);
+        let mut courier = Courier::new(roster.inbox().unwrap(), channel.unwrap(), 1);
+        // What 2^32 messages from others leave behind.
+        inbox.make_offer(turn, 2, 512);
+        let offer = courier.opening::<true>().unwrap().offer;
+        assert_eq!((offer.slot(), offer.room()), (2, 512));
     }
 }
