@@ -4,7 +4,6 @@
 //! Either ends with a quiet.
 
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -15,7 +14,7 @@ use udma::sqe::{MAX_BLOCKS, Opcode};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::apart::Apart;
-use super::exposed::{self, Memory};
+use super::exposed::{Memory, Pages};
 use super::layout::Shape;
 use super::one_sided::OneSided;
 use super::plan::{REDUCE, WORD};
@@ -27,7 +26,7 @@ use super::{TIMEOUT, timing};
 pub struct ByPe {
     rma: ManuallyDrop<Rma>,
     local: ManuallyDrop<MmapMut>,
-    adopted: ManuallyDrop<Option<MmapMut>>,
+    adopted: ManuallyDrop<Option<Pages>>,
     exposed: Sym<u8>,
     slots: Vec<Slot>,
     fetches: Vec<Pending<u64>>,
@@ -129,10 +128,10 @@ impl OneSided for ByPe {
         let mut rma = join(ranks, shape)?;
         let is_adopted = shape.memory == Memory::Adopted;
         let mut adopted =
-            ManuallyDrop::new(is_adopted.then(|| exposed::pages(shape.bytes())).transpose()?);
+            ManuallyDrop::new(is_adopted.then(|| Pages::new(shape.bytes())).transpose()?);
         let exposed = match &mut *adopted {
-            // SAFETY: the pages are private and not used again, and outlive `rma`.
-            Some(pages) => unsafe { rma.adopt(NonNull::from(&mut pages[..])) }?,
+            // SAFETY: the pages are private and not used again, and stay mapped.
+            Some(pages) => unsafe { rma.adopt(pages.bytes()) }?,
             None => rma.alloc::<u8>(shape.bytes())?,
         };
         let slot = |slot| {

@@ -1,10 +1,11 @@
 //! The kinds of memory that the other rank can reach, and what it costs to register them.
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use memmap2::MmapMut;
+use memmap2::{MmapMut, UncheckedAdvice};
 use nix::unistd::{SysconfVar, sysconf};
 use udma::{Device, Rights, Segment};
 
@@ -26,26 +27,43 @@ pub enum Memory {
 
 /// Zeroed memory that the other rank may reach.
 pub struct Exposed {
-    /// Declared first, so that it is released before its pages are unmapped.
+    /// Declared first, so that it is released before its pages are given back.
     pub segment: Segment,
-    _pages: Option<MmapMut>,
+    _pages: Option<Pages>,
 }
 
 impl Exposed {
     pub fn new(device: &Device, memory: Memory, len: usize) -> Result<Self> {
-        let mut pages = (memory != Memory::Allocated).then(|| pages(len)).transpose()?;
-        // SAFETY: the pages are not used again, and outlive the segment.
+        let mut pages = (memory != Memory::Allocated).then(|| Pages::new(len)).transpose()?;
+        // SAFETY: the pages are not used again.
         let segment = unsafe { register(device, memory, pages.as_mut(), len) }?;
         Ok(Self { segment, _pages: pages })
     }
 }
 
-/// Whole private pages for `len` bytes, zeroed and resident.
-pub fn pages(len: usize) -> Result<MmapMut> {
-    let page = sysconf(SysconfVar::PAGE_SIZE)?.context("the system has no page size")?;
-    let mut pages = MmapMut::map_anon(len.next_multiple_of(page.try_into()?))?;
-    pages.fill(0);
-    Ok(pages)
+/// Whole private pages. Dropping them frees their memory but leaves them mapped, since a device that
+/// fails to release a segment may reach it for ever.
+pub struct Pages(ManuallyDrop<MmapMut>);
+
+impl Pages {
+    /// Enough for `len` bytes, zeroed and resident.
+    pub fn new(len: usize) -> Result<Self> {
+        let page = sysconf(SysconfVar::PAGE_SIZE)?.context("the system has no page size")?;
+        let mut pages = MmapMut::map_anon(len.next_multiple_of(page.try_into()?))?;
+        pages.fill(0);
+        Ok(Self(ManuallyDrop::new(pages)))
+    }
+
+    pub fn bytes(&mut self) -> NonNull<[u8]> {
+        NonNull::from(&mut self.0[..])
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: no reference to the pages is left to see them change.
+        let _kept = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+    }
 }
 
 /// Registers `pages`, or without them allocates `len` bytes.
@@ -56,12 +74,12 @@ pub fn pages(len: usize) -> Result<MmapMut> {
 unsafe fn register(
     device: &Device,
     memory: Memory,
-    pages: Option<&mut MmapMut>,
+    pages: Option<&mut Pages>,
     len: usize,
 ) -> udma::Result<Segment> {
     let Some(pages) = pages else { return device.allocate(len, Rights::All) };
-    let pages = NonNull::from(&mut pages[..]);
-    // SAFETY: the caller's promise, and the pages are private.
+    let pages = pages.bytes();
+    // SAFETY: the caller's promise, and the pages are private and stay mapped.
     unsafe {
         match memory {
             Memory::Adopted => device.adopt(pages, Rights::All),
@@ -74,8 +92,8 @@ unsafe fn register(
 pub fn measure_registration(ranks: &mut Ranks<'_>, shape: Shape, budget: Duration) -> Result<f64> {
     let (Shape { size, memory, .. }, mut ns) = (shape, 0.0);
     if ranks.drives(ranks.me()) {
-        let mut pages = (memory != Memory::Allocated).then(|| pages(size)).transpose()?;
-        // SAFETY: the segment is released at once.
+        let mut pages = (memory != Memory::Allocated).then(|| Pages::new(size)).transpose()?;
+        // SAFETY: the segment is released at once, and if that fails the turns end.
         let mut turn =
             || Ok(unsafe { register(ranks.device, memory, pages.as_mut(), size) }?.release()?);
         ns = timing::median(budget, |turns| timing::time(turns, &mut turn))?;
