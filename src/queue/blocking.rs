@@ -269,7 +269,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// Waits for the request that ends at `end`, and reports any failure of the call so far.
     #[inline(always)]
     pub(super) fn finish(&mut self, end: Counter) -> Result<()> {
-        self.settle("a request to complete", |send| !end.is_after(send.ci))?;
+        self.settle("a request to complete", |send| !send.is_outstanding(end))?;
         self.queue().send.failure.map_or(Ok(()), |(opcode, status, incident)| {
             Err(Error::Failed { opcode, status, incident: incident.map(Box::new) })
         })

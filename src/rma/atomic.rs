@@ -22,13 +22,11 @@ impl Open<'_> {
             Request::new(attempt.op, word.target, Payload::Sges(&cell)).with_flags(self.flags);
         // SAFETY: the cells are registered, and outlive the queues.
         unsafe { self.post(ticket, request) }?;
-        if let Some(ticket) = ticket {
-            self.flying(Some(ticket));
-            if attempt.guess.is_some() {
-                self.books.ledger.entry(ticket).retry = Some(retry);
-                self.link.state.looping += 1;
-                self.books.looping += 1;
-            }
+        self.flying(ticket);
+        if let Some(ticket) = ticket.filter(|_| attempt.guess.is_some()) {
+            self.books.ledger.entry(ticket).retry = Some(retry);
+            self.link.state.looping += 1;
+            self.books.looping += 1;
         }
         Ok(())
     }
