@@ -23,6 +23,11 @@ macro_rules! given {
     )+};
 }
 
+/// Marks the path that calls it as rare, so that the usual one runs straight on.
+#[cold]
+#[inline]
+pub const fn rare() {}
+
 /// Runs the body of a call.
 #[inline(always)]
 pub fn call(body: impl FnOnce() -> Result) -> udma_result {
@@ -87,10 +92,15 @@ pub fn array<T>(name: &'static str, start: *const T, count: usize) -> Result<Non
             "`{name}` cannot be {count} elements of {size} bytes at {start:#x}; check its length and alignment"
         ))
     }
-    let fits = count <= isize::MAX as usize / size_of::<T>() && start.is_aligned();
-    match NonNull::new(start.cast_mut()) {
-        Some(start) if fits => Ok(NonNull::slice_from_raw_parts(start, count)),
-        _ if count == 0 => Ok(NonNull::slice_from_raw_parts(NonNull::dangling(), 0)),
+    if let Some(start) = NonNull::new(start.cast_mut())
+        && start.is_aligned()
+        && count <= isize::MAX as usize / size_of::<T>()
+    {
+        return Ok(NonNull::slice_from_raw_parts(start, count));
+    }
+    rare();
+    match count {
+        0 => Ok(NonNull::slice_from_raw_parts(NonNull::dangling(), 0)),
         _ => Err(impossible(name, start.addr(), count, size_of::<T>())),
     }
 }

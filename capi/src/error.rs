@@ -116,6 +116,12 @@ impl Failed {
         Self::new(UDMA_ERR_INTERNAL, format_args!("a bug in libudma: {text}; please report it"))
     }
 
+    /// The outcome of a call that has returned `code`, and so has recorded any message.
+    #[inline(always)]
+    pub(crate) fn unless_ok(code: udma_result) -> Result {
+        if code == udma_result::UDMA_OK { Ok(()) } else { Err(Self(code)) }
+    }
+
     /// What the call returns.
     #[inline(always)]
     pub fn code(self) -> udma_result {

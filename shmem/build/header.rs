@@ -34,7 +34,7 @@ fn declaration(function: Function<'_>, prefix: &str) -> Option<String> {
         let body = body.replace("shmem_", &format!("{prefix}shmem_")).replace("(ctx,", context);
         format!("static inline {head}\n{{\n    {body}\n}}")
     } else {
-        function.family.rust.map(|_| head + ";")?
+        function.family.rust.map(|_| format!("SHMEMX_CALL {head};"))?
     };
     Some(function.fill(&text, function.element.c))
 }

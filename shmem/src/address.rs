@@ -1,6 +1,6 @@
 //! From C's addresses to symmetric names.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use udma::rma::{self, Heap, Plain, Sym};
 
@@ -14,8 +14,9 @@ struct Region {
 
 impl Region {
     #[inline(always)]
-    fn offset(&self, address: *const u8) -> Option<usize> {
-        Some(address.addr().wrapping_sub(self.base)).filter(|&offset| offset < self.bytes.len())
+    fn part(&self, address: *const u8, len: usize) -> Option<Sym<u8>> {
+        // The error owns nothing, and forgetting it spares a call of its destructor.
+        self.bytes.part(address.addr().wrapping_sub(self.base), len).map_err(mem::forget).ok()
     }
 }
 
@@ -43,44 +44,34 @@ impl Memory {
         [&self.heap, &self.variables].into_iter().chain(&self.others)
     }
 
-    fn locate(&self, address: *const u8) -> Option<(&Region, usize)> {
-        self.regions().find_map(|region| Some((region, region.offset(address)?)))
-    }
-
-    /// The name of a byte, if it is symmetric.
-    pub fn find(&self, address: *const u8) -> Option<Sym<u8>> {
-        self.locate(address).and_then(|(region, offset)| region.bytes.at(offset).ok())
+    /// The name of `len` bytes, if they are symmetric.
+    pub fn find(&self, address: *const u8, len: usize) -> Option<Sym<u8>> {
+        self.regions().find_map(|region| region.part(address, len))
     }
 
     /// The name of `len` bytes, or the end of the job. With no bytes any address will do.
     #[inline(always)]
     pub fn bytes(&self, call: Call, address: *const u8, len: usize) -> Sym<u8> {
-        let (region, offset) = if let Some(offset) = self.heap.offset(address) {
-            (&self.heap, offset)
-        } else if let Some(offset) = self.variables.offset(address) {
-            (&self.variables, offset)
-        } else {
-            self.elsewhere(call, address, len)
-        };
-        match region.bytes.part(offset, len) {
-            Ok(bytes) => bytes,
-            Err(_) => self.refuse(call, address, len),
+        if let Some(bytes) = self.heap.part(address, len) {
+            return bytes;
         }
+        let region = match self.variables.part(address, len) {
+            Some(bytes) => return bytes,
+            None => self.elsewhere(call, address, len),
+        };
+        // So that a constant length stays one.
+        call.check(region.part(0, len))
     }
 
     #[cold]
     #[inline(never)]
-    fn elsewhere(&self, call: Call, address: *const u8, len: usize) -> (&Region, usize) {
-        let empty = (len == 0).then_some((&self.heap, 0));
-        empty.or_else(|| self.locate(address)).unwrap_or_else(|| self.refuse(call, address, len))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn refuse(&self, call: Call, address: *const u8, len: usize) -> ! {
-        call.fail(format_args!(
-            "the {len} bytes at {address:p} are not symmetric; keep within {self}"
-        ))
+    fn elsewhere(&self, call: Call, address: *const u8, len: usize) -> Sym<u8> {
+        let empty = (len == 0).then_some(self.heap.bytes);
+        empty.or_else(|| self.find(address, len)).unwrap_or_else(|| {
+            call.fail(format_args!(
+                "the {len} bytes at {address:p} are not symmetric; keep within {self}"
+            ))
+        })
     }
 
     /// [`Self::bytes`] for `len` elements, which must be aligned.

@@ -13,6 +13,11 @@ use crate::{ending, settings};
 /// How long a PE that has lost a peer lets the launcher end the job, with that peer's status.
 const DEFERENCE: Duration = Duration::from_secs(1);
 
+/// Marks the path that calls it as rare, so that the usual one runs straight on.
+#[cold]
+#[inline]
+pub const fn rare() {}
+
 /// The name of a call, in one register.
 #[derive(Clone, Copy)]
 pub struct Call(*const c_char);

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use udma::rma::{self, Context};
 
 use crate::address::Memory;
-use crate::call::Call;
+use crate::call::{Call, rare};
 use crate::constants::{SHMEM_CTX_NOSTORE, SHMEM_CTX_PRIVATE, SHMEM_CTX_SERIALIZED};
 use crate::group::Group;
 use crate::runtime::Runtime;
@@ -85,6 +85,7 @@ impl CtxHandle {
         {
             return call.check(operation(queues, &runtime.memory, pe));
         }
+        rare();
         // Only this copy of the closure has to be in memory.
         self.on(
             call,

@@ -43,7 +43,7 @@ fn address(rank: &Rma, block: Option<Sym<u8>>) -> rma::Result<*mut u8> {
 }
 
 fn block_at(call: Call, rank: &Rma, address: *const u8) -> Sym<u8> {
-    let start = Runtime::get(call).memory.find(address);
+    let start = Runtime::get(call).memory.find(address, 1);
     start.and_then(|start| rank.allocation(start)).unwrap_or_else(|| {
         call.fail(format_args!("{address:p} is no block of the heap; give one that is allocated"))
     })
@@ -84,7 +84,7 @@ pub fn reallocate(call: Call, block: *mut u8, size: usize) -> *mut u8 {
 
 pub fn is_accessible(call: Call, address: *const u8, pe: c_int) -> bool {
     (0..team::n_pes(call, TeamHandle::WORLD)).contains(&pe)
-        && Runtime::get(call).memory.find(address).is_some()
+        && Runtime::get(call).memory.find(address, 1).is_some()
 }
 
 /// Only the rings lead to another PE's memory.

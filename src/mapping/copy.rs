@@ -7,6 +7,8 @@ use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+use crate::hint::rare;
+
 /// The longest copy for which the C library is known to use vectors, and not a string instruction.
 const PIECE: usize = 2048;
 
@@ -37,7 +39,10 @@ macro_rules! units {
                 unsafe {
                     match word.is_aligned() {
                         true => (*word).load(Relaxed),
-                        false => from.cast::<Unaligned<Self>>().read_volatile().0,
+                        false => {
+                            rare();
+                            from.cast::<Unaligned<Self>>().read_volatile().0
+                        }
                     }
                 }
             }
@@ -49,7 +54,10 @@ macro_rules! units {
                 unsafe {
                     match word.is_aligned() {
                         true => (*word).store(self, Relaxed),
-                        false => to.cast::<Unaligned<Self>>().write_volatile(Unaligned(self)),
+                        false => {
+                            rare();
+                            to.cast::<Unaligned<Self>>().write_volatile(Unaligned(self));
+                        }
                     }
                 }
             }

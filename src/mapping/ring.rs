@@ -33,6 +33,15 @@ impl<T: FromBytes + IntoBytes> Slot<T> {
         unsafe { self.field::<F>(index).read_volatile() }
     }
 
+    /// [`Self::read`] on the thread that writes the entry, which cannot change it meanwhile. The
+    /// compiler may put the load off until its use.
+    #[inline(always)]
+    pub(crate) fn read_own<F: FromBytes>(&self, index: usize) -> F {
+        shim::reads(self.field::<F>(index));
+        // SAFETY: as for `read`.
+        unsafe { self.field::<F>(index).read() }
+    }
+
     /// Sets the `index`th `F`. A barrier must follow before the other side is told.
     #[inline(always)]
     pub(crate) fn write<F: IntoBytes>(&self, index: usize, value: F) {

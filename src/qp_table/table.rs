@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{DefaultRouting, Directory, Kind, Route, Routing, TableError};
+use crate::hint::rare;
 use crate::memory::{Peer, QueueAddress, RemoteSegment};
 use crate::queue::{QueueConfig, QueuePair};
 use crate::{Device, Error};
@@ -56,14 +57,21 @@ pub struct Link<S = ()> {
     pub route: Route,
     /// For the table's owner.
     pub state: S,
+    /// Where it is in its table.
+    pub(crate) place: usize,
 }
+
+/// A link, once it has been made.
+type Entry<S> = Option<Box<Link<S>>>;
 
 /// One thread's queue pairs to the other ranks. `S` is kept with each.
 pub struct QpTable<R = DefaultRouting, S = ()> {
-    /// By place: first every route with no relay, by queue pair and then PE, so that a PE's usual
-    /// route is at its own number; then the other routes that are in use.
-    links: Vec<Option<Box<Link<S>>>>,
-    /// The places of those others, by entry. An array would grow as the square.
+    /// Each PE's usual route, whose place is the PE's own number.
+    usual: Box<[Entry<S>]>,
+    /// The places after those: the other routes with no relay, by queue pair and then PE; then the
+    /// relayed routes that are in use.
+    others: Vec<Entry<S>>,
+    /// The places of the relayed routes, by entry. An array would grow as the square.
     relayed: HashMap<usize, usize>,
     /// The places that are filled, oldest first.
     made: Vec<usize>,
@@ -83,8 +91,10 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         config.check(directory.device())?;
         let entries = R::KIND.slots(size) * config.qp_num;
         Error::check_setting("the number of slots times qp_num", entries as u64, 1, MAX_ENTRIES)?;
+        let empty = |count| std::iter::repeat_with(|| None).take(count);
         Ok(Self {
-            links: std::iter::repeat_with(|| None).take(size * config.qp_num).collect(),
+            usual: empty(size).collect(),
+            others: empty(size * (config.qp_num - 1)).collect(),
             relayed: HashMap::default(),
             made: Vec::new(),
             me,
@@ -142,7 +152,16 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     }
 
     fn filled(&self, place: usize) -> &Link<S> {
-        self.links[place].as_deref().expect(MADE)
+        let entry = self.usual.get(place).unwrap_or_else(|| &self.others[place - self.size]);
+        entry.as_deref().expect(MADE)
+    }
+
+    #[inline(always)]
+    fn entry_at(&mut self, place: usize) -> &mut Entry<S> {
+        self.usual.get_mut(place).unwrap_or_else(|| {
+            rare();
+            &mut self.others[place - self.size]
+        })
     }
 
     /// The places of those links.
@@ -153,11 +172,11 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// The link at one of those places.
     #[inline(always)]
     pub(crate) fn at(&mut self, place: usize) -> &mut Link<S> {
-        self.links[place].as_deref_mut().expect(MADE)
+        self.entry_at(place).as_deref_mut().expect(MADE)
     }
 
     pub(super) fn into_pairs(self) -> Vec<QueuePair> {
-        self.links.into_iter().flatten().map(|link| link.pair).collect()
+        self.usual.into_iter().chain(self.others).flatten().map(|link| link.pair).collect()
     }
 
     /// [`Self::link`], with another way to make the queue pair.
@@ -172,16 +191,15 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         self.link(route)
     }
 
-    /// A route's link and its place, if it has been made.
+    /// A route's link, if it has been made.
     #[inline(always)]
-    pub(crate) fn existing(&mut self, route: Route) -> Option<(usize, &mut Link<S>)> {
-        let place = if let Route { pe, relay: None, qp: 0 } = route {
-            Some(pe).filter(|&pe| pe < self.size)?
-        } else {
-            let entry = self.entry(route).ok()?;
-            self.plain_place(route).or_else(|| self.relayed_place(entry))?
-        };
-        Some((place, self.links.get_mut(place)?.as_deref_mut()?))
+    pub(crate) fn existing(&mut self, route: Route) -> Option<&mut Link<S>> {
+        if let Route { pe, relay: None, qp: 0 } = route {
+            return self.usual.get_mut(pe)?.as_deref_mut();
+        }
+        let entry = self.entry(route).ok()?;
+        let place = self.plain_place(route).or_else(|| self.relayed_place(entry))?;
+        self.entry_at(place).as_deref_mut()
     }
 
     /// The place of a valid route, unless it has a relay.
@@ -200,8 +218,8 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// The place of a route's link, which is made now if this is its first use.
     #[inline(always)]
     pub(crate) fn place(&mut self, route: Route) -> Result<usize, TableError> {
-        if let Some((place, _)) = self.existing(route) {
-            Ok(place)
+        if let Some(link) = self.existing(route) {
+            Ok(link.place)
         } else {
             self.connect(route, Device::polled_queue_pair)
         }
@@ -218,11 +236,13 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         pair.keep(self.lender.clone());
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
         let place = self.plain_place(route).unwrap_or_else(|| {
-            self.relayed.insert(entry, self.links.len());
-            self.links.push(None);
-            self.links.len() - 1
+            let place = self.size + self.others.len();
+            self.relayed.insert(entry, place);
+            self.others.push(None);
+            place
         });
-        self.links[place] = Some(Link { pair, peer, heap, route, state: S::default() }.into());
+        let link = Link { pair, peer, heap, route, state: S::default(), place };
+        *self.entry_at(place) = Some(link.into());
         self.made.push(place);
         Ok(place)
     }

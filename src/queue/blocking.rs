@@ -255,7 +255,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         let lent = Lent(self);
         lent.0.queue_mut().send.ring();
         std::mem::forget(lent);
-        Ok(self.take_last(Audience::Driver, |_| true))
+        let is_done = self.take_last(Audience::Driver, |_| true);
+        if QUICK && is_done {
+            self.queue_mut().send.extend_near_limit();
+        }
+        Ok(is_done)
     }
 
     #[inline(never)]

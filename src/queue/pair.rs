@@ -129,7 +129,7 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         Ok(())
     }
 
-    /// Writes a raw request, and leaves the doorbell to [`Self::ring_or_hold`]. With `QUICK` it
+    /// Writes a raw request, and leaves the doorbell to [`Self::ring`] or [`Self::hold`]. With `QUICK` it
     /// is refused if anything rare has to happen first.
     ///
     /// # Safety
@@ -147,8 +147,19 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     }
 
     #[inline(always)]
-    pub(crate) fn ring_or_hold(&mut self, hold: bool) {
-        self.queue_mut().send.ring_or_hold(hold);
+    pub(crate) fn ring(&mut self) {
+        self.queue_mut().send.ring();
+    }
+
+    /// Leaves the doorbell to [`Self::ring_held`] or the next post.
+    #[inline(always)]
+    pub(crate) fn hold(&mut self) {
+        self.queue_mut().send.is_held = true;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_held(&self) -> bool {
+        self.queue().send.is_held
     }
 
     #[inline(always)]
@@ -158,9 +169,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
 
     /// [`Self::ring_held`], with a completion for the last of the requests that were held.
     #[inline]
-    pub(crate) fn ring_held_signalled(&mut self) {
-        self.queue_mut().send.signal_held();
-        self.ring_held();
+    pub(crate) fn end_batch(&mut self) {
+        let send = &mut self.queue_mut().send;
+        send.signal_held();
+        send.extend_limit();
+        send.ring_if_held();
     }
 
     /// Where the last request ends, which names it for as long as it is outstanding.

@@ -231,14 +231,21 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         audience: Audience,
         is_dull: impl FnOnce(u64) -> bool,
     ) -> bool {
+        let pi = self.last_end();
+        self.take_if(audience, |note| note.end == pi && is_dull(note.id))
+    }
+
+    /// [`Self::take_last`] for any request whose note `is_dull`.
+    #[inline(always)]
+    fn take_if(&mut self, audience: Audience, is_dull: impl FnOnce(&Note) -> bool) -> bool {
         let (index, (send, cq, running)) = (self.index, self.parts());
-        let (due, pi) = (audience.mark(send.ci), send.pi());
-        let is_last = |note: &Note| note.due == due && note.end == pi && is_dull(note.id);
+        let due = audience.mark(send.ci);
+        let is_next = |note: &Note| note.due == due && is_dull(note);
         if index == running
             && let [slot] = cq.upcoming(1)
-            && plain_success(slot, cq.expected(), &mut send.ring.split().1, is_last).is_some()
+            && let Some(note) = plain_success(slot, cq.expected(), &mut send.ring.split().1, is_next)
         {
-            send.ci = pi;
+            send.ci = note.end;
             cq.advance(1);
             return true;
         }
@@ -257,5 +264,15 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     #[inline(always)]
     pub(crate) fn is_done_at_a_glance(&mut self, is_dull: impl FnOnce(u64) -> bool) -> bool {
         self.take_last(Audience::Caller, is_dull) || self.is_idle()
+    }
+
+    /// Closes an unsignalled tail, and then returns as [`Self::is_done_at_a_glance`].
+    #[inline(always)]
+    pub(crate) fn close_at_a_glance(&mut self, is_dull: impl FnOnce(u64) -> bool) -> bool {
+        self.queue_mut().close_tail();
+        self.take_if(Audience::Caller, |note| is_dull(note.id));
+        let is_done = self.take_last(Audience::Driver, |_| true);
+        self.queue_mut().send.extend_limit();
+        is_done
     }
 }

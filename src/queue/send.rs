@@ -206,12 +206,6 @@ impl SendQueue {
         }
     }
 
-    /// With `hold`, leaves the doorbell to [`Self::ring_if_held`] or the next post.
-    #[inline(always)]
-    pub(super) fn ring_or_hold(&mut self, hold: bool) {
-        if hold { self.is_held = true } else { self.ring() }
-    }
-
     #[inline(always)]
     pub(super) fn ring_if_held(&mut self) {
         if self.is_held {

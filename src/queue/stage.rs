@@ -10,7 +10,7 @@ use crate::hint::rare;
 use crate::mapping::{Notes, Slots};
 use crate::memory::Buffer;
 use crate::sqe::layout::Control;
-use crate::sqe::{Block, Counter, Depth, Id, Limits, Payload, Request};
+use crate::sqe::{Block, Counter, Depth, Id, Limits, MAX_BLOCKS, Payload, Request};
 
 /// All that a post changes. A batch works on a copy, which can stay in registers.
 #[derive(Clone, Copy)]
@@ -45,18 +45,28 @@ impl Cursor {
     /// Moves `limit` on for a WQE that fits and ends at `end`. Returns that WQE's stamp.
     #[inline(always)]
     fn renew(&mut self, end: Counter, ci: Counter, depth: Depth, capacity: u32) -> Control {
-        // Only a CQE frees blocks, so a ring that filled up with unsignalled WQEs would be stuck.
-        let longest_silence = capacity / 2;
-        let forced = end - self.signalled > longest_silence;
+        let forced = end - self.signalled > longest_silence(capacity);
         if forced {
             (self.signalled, self.noted) = (end, end);
         }
-        let free = ci + capacity - self.pi;
-        let silence = self.signalled + longest_silence - self.pi;
-        self.limit = self.pi + depth.rest_of_lap(self.pi).min(free).min(silence);
-        self.stamp = Control::new().with_owner(depth.owner(self.pi));
+        self.extend(ci, depth, capacity);
         self.stamp.with_cqe(forced)
     }
+
+    /// Moves `limit` as far as it can go.
+    #[inline(always)]
+    fn extend(&mut self, ci: Counter, depth: Depth, capacity: u32) {
+        let free = ci + capacity - self.pi;
+        let silence = self.signalled + longest_silence(capacity) - self.pi;
+        self.limit = self.pi + depth.rest_of_lap(self.pi).min(free).min(silence);
+        self.stamp = Control::new().with_owner(depth.owner(self.pi));
+    }
+}
+
+/// Only a CQE frees blocks, so a ring that filled up with unsignalled WQEs would be stuck.
+#[inline(always)]
+fn longest_silence(capacity: u32) -> u32 {
+    capacity / 2
 }
 
 /// What a post needs of a send queue.
@@ -80,6 +90,23 @@ impl SendQueue {
         let Self { ring, cursor, limits, capacity, ci, state, id, .. } = self;
         let (slots, notes) = ring.split();
         Stage { slots, notes, cursor, limits, capacity, ci, state, id, is_quick: false }
+    }
+
+    /// [`Self::extend_limit`] if the next post might reach it.
+    #[inline(always)]
+    pub(super) fn extend_near_limit(&mut self) {
+        if self.cursor.limit - self.pi() < MAX_BLOCKS as u32 {
+            rare();
+            self.extend_limit();
+        }
+    }
+
+    /// Does now what a post that reached the cursor's limit would, so that few posts do.
+    #[inline(never)]
+    pub(super) fn extend_limit(&mut self) {
+        if self.state == State::Ready && !self.cursor.lent {
+            self.cursor.extend(self.ci, self.ring.depth(), self.capacity);
+        }
     }
 }
 

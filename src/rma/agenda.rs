@@ -22,7 +22,7 @@ pub(super) enum Glance {
     /// Nothing.
     #[default]
     Quiet,
-    /// To wait for this queue, which is streaming.
+    /// To wait for this queue, which has not failed.
     One(u32),
     /// Whatever the lists say. Otherwise they are empty.
     Listed,

@@ -101,7 +101,7 @@ impl Open<'_> {
     fn fetch_into(&mut self, near: Near<'_>, amo: RawAmo, word: Span) -> Result<()> {
         let word = self.remote(word)?;
         let attempt = amo.attempt(word.addr, 0, self.link.pair.limits());
-        let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory)?;
+        let (memory, can_stay) = near.resolve(&self.world.heap, self.books.takes_any_memory)?;
         if can_stay && attempt.guess.is_none() {
             let sges = [Sge::of(memory.bytes().as_ptr())?];
             let request = Request::new(attempt.op, word.target, Payload::Sges(&sges));
@@ -109,7 +109,7 @@ impl Open<'_> {
             return unsafe { self.post(None, request.with_flags(self.flags)) };
         }
         let old = self.fetch(amo, word)?;
-        near.store(self.heap, &old.to_le_bytes()[..amo.width])
+        near.store(&self.world.heap, &old.to_le_bytes()[..amo.width])
     }
 
     /// Whether an attempt that found `old` has done its operation. Notes what the next should guess.
@@ -143,7 +143,7 @@ impl<R: Routing> Context<R> {
         self.on(
             (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
             #[inline(always)]
-            |lane, (word, amo)| lane.fetch_quickly(amo, lane.known_remote(word)?).map(from_bits),
+            |lane, (word, amo)| Some(lane.fetch_quickly(amo, lane.known_remote(word)?)?.map(from_bits)),
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;
@@ -164,7 +164,7 @@ impl<R: Routing> Context<R> {
         self.on(
             (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
             #[inline(always)]
-            |lane, (word, amo)| lane.update_quickly(amo, word),
+            |lane, (word, amo)| lane.update_quickly(amo, word).map(Ok),
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;
@@ -188,7 +188,7 @@ impl<R: Routing> Context<R> {
             #[inline(always)]
             |lane, (word, amo)| {
                 let ticket = lane.start_quickly(amo, word)?;
-                Some(Pending::new(ledger, ticket))
+                Some(Ok(Pending::new(ledger, ticket)))
             },
             #[inline(always)]
             |lane, (word, amo)| {
@@ -223,7 +223,7 @@ impl<R: Routing> Context<R> {
         self.on(
             (route, (near, raw, word.at(0)?.span())),
             #[inline(always)]
-            |lane, (near, amo, word)| lane.fetch_into_quickly(near, amo, word),
+            |lane, (near, amo, word)| lane.fetch_into_quickly(near, amo, word).map(Ok),
             |lane, (near, amo, word)| lane.fetch_into(near, amo, word),
             |context, (near, amo, word)| {
                 let old = amo.run_locally(context.own(word)?)?;

@@ -82,7 +82,7 @@ impl<R: Routing> Context<R> {
                 Awaited::Everyone
             };
             let flag = Sym::from_span(flag).cast::<u64>()?;
-            let seen = self.wait_on(awaited, |heap| {
+            let seen = self.wait_on(awaited, #[inline(always)] move |heap| {
                 Ok(Some(heap.view(flag)?.get(0)?).filter(|word| word >> 32 == u64::from(epoch)))
             })?;
             verdict = verdict.merge(Verdict(seen as u32));
@@ -96,6 +96,7 @@ impl<R: Routing> Context<R> {
     #[inline(always)]
     fn raise(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
         if let Some(lane) = self.express(pe.into())
+            && lane.admit_quickly().is_some()
             && let Some(far) = lane.known_remote(flag)
             && or_detour(write_flag(&mut lane.link.pair, far, value)).is_some()
         {

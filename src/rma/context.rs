@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::express::{Failed, Posted};
 use super::lane::{Books, Lane, Mode, Open};
 use super::liveness::Prober;
 use super::sym::Span;
@@ -181,7 +182,7 @@ impl<R: Routing> Context<R> {
         while let Some(place) = self.books.held.pop() {
             let link = self.table.at(place);
             link.state.is_held = false;
-            link.pair.ring_held_signalled();
+            link.pair.end_batch();
         }
     }
 
@@ -220,17 +221,26 @@ impl<R: Routing> Context<R> {
     pub(super) fn on<O: Copy, T>(
         &mut self,
         (route, operation): (Route, O),
-        express: impl FnOnce(&mut Open<'_>, O) -> Option<T>,
+        express: impl FnOnce(&mut Open<'_>, O) -> Option<Posted<T>>,
         remote: impl FnOnce(&mut Open<'_>, O) -> Result<T>,
         local: impl FnOnce(&mut Self, O) -> Result<T>,
     ) -> Result<T> {
         if let Some(mut lane) = self.express(route)
-            && let Some(value) = express(&mut lane, operation)
+            && let Some(posted) = express(&mut lane, operation)
         {
-            return Ok(value);
+            return match posted {
+                Ok(value) => Ok(value),
+                Err(Failed) => Err(self.take_express_error()),
+            };
         }
         rare();
         self.on_any(&(route, operation), remote, local)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_express_error(&mut self) -> Error {
+        self.books.express_error.take().expect("`Failed` is made only as its error is kept")
     }
 
     #[inline(never)]
@@ -240,9 +250,7 @@ impl<R: Routing> Context<R> {
         remote: impl FnOnce(&mut Open<'_>, O) -> Result<T>,
         local: impl FnOnce(&mut Self, O) -> Result<T>,
     ) -> Result<T> {
-        if let Some(error) = self.books.express_error.take() {
-            Err(error)
-        } else if self.is_local(route)? {
+        if self.is_local(route)? {
             local(self, operation)
         } else {
             remote(&mut self.open(route)?, operation)
@@ -277,7 +285,7 @@ impl<R: Routing> Context<R> {
     #[inline(always)]
     pub(super) fn lane(&mut self, place: usize) -> Open<'_> {
         let link = self.table.at(place);
-        Open { link, place, flags: Flags::RELAXED, books: &mut self.books, heap: &self.world.heap }
+        Open { link, flags: Flags::RELAXED, books: &mut self.books, world: &self.world }
     }
 
     /// This rank's own bytes of a span.

@@ -29,18 +29,18 @@ pub(super) struct Symmetric {
 
 /// This rank's symmetric segments, which all its threads share.
 pub struct Heap {
-    segments: [OnceLock<Symmetric>; MAX_SEGMENTS],
+    first: Symmetric,
+    added: [OnceLock<Symmetric>; MAX_SEGMENTS - 1],
 }
 
 impl Heap {
     pub(super) fn new(heap: Segment) -> Self {
-        let mut segments = [const { OnceLock::new() }; MAX_SEGMENTS];
-        segments[0] = Symmetric { local: heap, descriptors: Vec::new() }.into();
-        Self { segments }
+        let first = Symmetric { local: heap, descriptors: Vec::new() };
+        Self { first, added: [const { OnceLock::new() }; _] }
     }
 
     fn all(&self) -> impl Iterator<Item = &Symmetric> {
-        self.segments.iter().map_while(OnceLock::get)
+        std::iter::once(&self.first).chain(self.added.iter().map_while(OnceLock::get))
     }
 
     pub(super) fn count(&self) -> usize {
@@ -50,16 +50,17 @@ impl Heap {
     /// Adds a segment, for which the caller has checked that there is room.
     pub(super) fn add(&self, segment: Symmetric) -> Sym<u8> {
         let span = Span { segment: self.count(), offset: 0, len: segment.local.len() };
-        self.segments[span.segment].get_or_init(|| segment);
+        self.added[span.segment - 1].get_or_init(|| segment);
         Sym::from_span(span)
     }
 
     #[inline(always)]
     pub(super) fn segment(&self, number: usize) -> Result<&Symmetric> {
-        self.segments.get(number).and_then(OnceLock::get).ok_or_else(|| Error::Misuse {
-            what: format!("this job has no segment {number}"),
-            cure: "use an array with the job that made it",
-        })
+        let Some(added) = number.checked_sub(1) else { return Ok(&self.first) };
+        match self.added.get(added).and_then(OnceLock::get) {
+            Some(segment) => Ok(segment),
+            None => Err(no_such_segment(number)),
+        }
     }
 
     #[inline(always)]
@@ -69,7 +70,7 @@ impl Heap {
 
     /// Every byte that allocations can come from, for turning their addresses into names.
     pub fn whole(&self) -> Sym<u8> {
-        let len = self.all().next().map_or(0, |heap| heap.local.len() - RESERVED);
+        let len = self.first.local.len() - RESERVED;
         Sym::from_span(Span { segment: 0, offset: RESERVED, len })
     }
 
@@ -90,6 +91,12 @@ impl Heap {
             inside.then_some(Sym::from_span(Span { segment, offset, len }))
         })
     }
+}
+
+#[cold]
+fn no_such_segment(number: usize) -> Error {
+    let what = format!("this job has no segment {number}");
+    Error::Misuse { what, cure: "use an array with the job that made it" }
 }
 
 /// This rank's copy of a symmetric array. Peers may change it at any time, so it is read and

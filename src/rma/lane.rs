@@ -3,14 +3,16 @@
 //! No WQE is posted with order `none`, which nothing could later be ordered after.
 #![allow(unsafe_code)]
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use super::agenda::Agenda;
+use super::context::World;
 use super::ledger::{Flight, Ledger, Ticket};
 use super::remote::Remote;
 use super::sym::Span;
 use super::{Error, Failure, Heap, Result};
 use crate::Device;
+use crate::hint::rare;
 use crate::memory::RemoteSegment;
 use crate::qp_table::Link;
 use crate::sqe::{Flags, MAX_BLOCKS, Order, Request};
@@ -36,8 +38,8 @@ pub(super) struct Lane {
     pub(super) mode: Mode,
     /// Whether it is in [`Books::held`].
     pub(super) is_held: bool,
-    /// The fences so far.
-    pub(super) fences: u32,
+    /// The number of the last fence. They count from 1.
+    fences: u32,
     /// The operations that need more WQEs after those now posted.
     pub(super) looping: usize,
     /// The PE's added segments, by their number less one.
@@ -47,10 +49,11 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    /// A completion's id is its ticket, and the number of the last fence before it.
+    /// Makes the next WQE follow all earlier ones.
     #[inline(always)]
-    pub(super) fn id(&self, ticket: Option<Ticket>) -> u64 {
-        u64::from(self.fences) << 32 | u64::from(ticket.map_or(0, Ticket::get))
+    pub(super) fn fence(&mut self) {
+        self.fences = self.fences.checked_add(1).unwrap_or(1);
+        self.mode = Mode::Fenced(self.fences);
     }
 
     /// What the word at `addr` most likely holds, for the first try of an atomic loop.
@@ -81,7 +84,7 @@ pub(super) struct Books {
     pub(super) takes_any_memory: bool,
     /// The sum of the lanes' `looping`.
     pub(super) looping: usize,
-    /// How an operation failed on the [express](super::express) way, which returns no errors.
+    /// How an operation failed on the [express](super::express) way.
     pub(super) express_error: Option<Error>,
     pub(super) ledger: Ledger,
 }
@@ -99,11 +102,23 @@ impl Books {
         })
     }
 
-    /// Puts a lane that was idle on the agenda.
+    /// Puts a link on the agenda, if it is idle.
     #[inline(always)]
-    pub(super) fn activate(&mut self, place: usize, lane: &mut Lane) {
-        self.agenda.activate(place);
-        lane.mode = Mode::Streaming;
+    pub(super) fn activate(&mut self, link: &mut Link<Lane>) {
+        if matches!(link.state.mode, Mode::Idle) {
+            link.state.mode = Mode::Streaming;
+            self.agenda.activate(link.place);
+        }
+    }
+
+    /// Leaves a link's doorbell to the end of the batch.
+    #[inline(never)]
+    fn hold(&mut self, link: &mut Link<Lane>) {
+        self.activate(link);
+        link.pair.hold();
+        if !std::mem::replace(&mut link.state.is_held, true) {
+            self.held.push(link.place);
+        }
     }
 }
 
@@ -111,6 +126,12 @@ impl Books {
 #[inline(always)]
 pub(super) fn strong(flags: Flags) -> Flags {
     Flags { order: Order::Strong, fence: true, ..flags }
+}
+
+/// A completion's id: its ticket, and the number of the fence that it is behind, or 0.
+#[inline(always)]
+pub(super) fn id(ticket: Option<Ticket>, fence: u32) -> u64 {
+    u64::from(fence) << 32 | u64::from(ticket.map_or(0, Ticket::get))
 }
 
 /// The ticket in a completion's id, if it has one.
@@ -122,11 +143,11 @@ pub(super) fn ticket(id: u64) -> Option<Ticket> {
 /// A queue in use.
 pub(super) struct Open<'a> {
     pub(super) link: &'a mut Link<Lane>,
-    pub(super) place: usize,
     /// What the operation's WQEs must have at least.
     pub(super) flags: Flags,
     pub(super) books: &'a mut Books,
-    pub(super) heap: &'a Heap,
+    /// Not the heap itself, whose address most operations would load for nothing.
+    pub(super) world: &'a Arc<World>,
 }
 
 impl Open<'_> {
@@ -141,7 +162,7 @@ impl Open<'_> {
     pub(super) fn remote(&mut self, span: Span) -> Result<Remote> {
         let segment = match self.link.segment(span.segment) {
             Some(segment) => segment,
-            None => import(self.link, self.heap, span.segment - 1)?,
+            None => import(self.link, &self.world.heap, span.segment - 1)?,
         };
         let at = segment.at(span.offset);
         at.check(span.len as u64)?;
@@ -161,7 +182,7 @@ impl Open<'_> {
     ) -> Result<()> {
         request.flags.cqe |= ticket.is_some();
         // SAFETY: the caller's promise.
-        unsafe { self.link.pair.write::<false>(self.link.state.id(ticket), request) }?;
+        unsafe { self.link.pair.write::<false>(id(ticket, self.link.state.fences), request) }?;
         self.ring_or_hold();
         Ok(())
     }
@@ -169,7 +190,7 @@ impl Open<'_> {
     /// The flight of the WQE just posted.
     #[inline(always)]
     pub(super) fn last_flight(&self) -> Flight {
-        Flight { place: self.place as u32, end: self.link.pair.last_end() }
+        Flight { place: self.link.place as u32, end: self.link.pair.last_end() }
     }
 
     /// Notes that the operation with this ticket ends with that WQE.
@@ -183,11 +204,11 @@ impl Open<'_> {
     /// Rings for what has been written, unless a batch is open.
     #[inline(always)]
     pub(super) fn ring_or_hold(&mut self) {
-        let is_holding = self.books.is_holding;
-        self.link.pair.ring_or_hold(is_holding);
-        if is_holding && !self.link.state.is_held {
-            self.link.state.is_held = true;
-            self.books.held.push(self.place);
+        if !self.books.is_holding {
+            self.link.pair.ring();
+        } else if !self.link.pair.is_held() {
+            rare();
+            self.books.hold(self.link);
         }
     }
 
@@ -207,15 +228,17 @@ impl Open<'_> {
 
     /// The flags for an operation on a queue in any mode, once it has room.
     pub(super) fn admit(&mut self) -> Result<Flags> {
-        if matches!(self.link.state.mode, Mode::Behind(_)) {
-            self.reap()?;
+        while matches!(self.link.state.mode, Mode::Behind(_))
+            && let Some(completion) = self.link.pair.poll_one()?
+        {
+            self.settle(completion);
         }
         self.check()?;
         self.make_room()?;
         let lane = &mut self.link.state;
         Ok(match lane.mode {
             Mode::Idle => {
-                self.books.activate(self.place, lane);
+                self.books.activate(self.link);
                 // Signalled, as a `quiet` often comes next and then needs no NOP.
                 Flags::RELAXED
             }

@@ -120,7 +120,7 @@ impl Open<'_> {
         Movement { far, near, reduce, signal, ticket }: Movement<'_>,
     ) -> Result<()> {
         let data = self.remote(far)?;
-        let (memory, can_stay) = near.resolve(self.heap, self.books.takes_any_memory)?;
+        let (memory, can_stay) = near.resolve(&self.world.heap, self.books.takes_any_memory)?;
         let request = Request { flags: self.flags, reduce, ..data.request(memory) };
         let Some(signal) = signal else { return self.send(request, memory, can_stay, ticket) };
 

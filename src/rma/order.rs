@@ -21,6 +21,12 @@ impl<R: Routing> Context<R> {
 
     fn fence_each(&mut self) -> Result<()> {
         let has_choice = R::KIND == Kind::Relay || self.table.config().qp_num > 1;
+        if let (Glance::One(place), false, 0) =
+            (self.books.agenda.glance(), has_choice, self.books.looping)
+        {
+            self.table.at(place as usize).state.fence();
+            return Ok(());
+        }
         let mut index = self.books.agenda.lists().active.len();
         while let Some(earlier) = index.checked_sub(1) {
             index = earlier;
@@ -33,11 +39,11 @@ impl<R: Routing> Context<R> {
                 lane.complete()?;
             }
             lane.check()?;
-            let state = &mut lane.link.state;
-            state.fences = state.fences.wrapping_add(1);
-            state.mode = if is_extra { Mode::Idle } else { Mode::Fenced(state.fences) };
             if is_extra {
+                lane.link.state.mode = Mode::Idle;
                 self.books.agenda.lists().active.swap_remove(index);
+            } else {
+                lane.link.state.fence();
             }
         }
         Ok(())
@@ -82,6 +88,20 @@ impl<R: Routing> Context<R> {
 
     #[inline(never)]
     fn quiet_slowly(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
+        if let Glance::One(place) = self.books.agenda.glance()
+            && let link = self.table.at(place as usize)
+            && wanted(link.route.pe)
+            && link.pair.close_at_a_glance(|id| ticket(id).is_none())
+        {
+            link.state.mode = Mode::Idle;
+            self.books.agenda.strike_one();
+            return Ok(());
+        }
+        self.quiet_each(wanted)
+    }
+
+    #[inline(never)]
+    fn quiet_each(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
         if self.books.agenda.lists().active.len() > 1 {
             self.close_tails(&wanted);
         }

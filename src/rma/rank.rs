@@ -21,6 +21,8 @@ use crate::qp_table::{DefaultRouting, Routing};
 ///
 /// Every rank must make the same collective calls, in the same order and with the same arguments;
 /// if they do not, all get an error. Dropping it is [`Self::finish`] with any error only logged.
+// So that a value which is either this or a context has the context at one place.
+#[repr(C)]
 pub struct Rma<R: Routing = DefaultRouting> {
     context: Context<R>,
     allocator: Allocator,

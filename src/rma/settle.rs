@@ -101,7 +101,7 @@ impl Open<'_> {
                 lists.failures.retain(|&other| other != first);
             }
             first @ Mode::Failed(_) => return self.link.state.mode = first,
-            Mode::Idle => lists.active.push(self.place),
+            Mode::Idle => lists.active.push(self.link.place),
             _ => {}
         }
         lists.failures.push(failure);
@@ -127,7 +127,7 @@ impl Open<'_> {
     #[cold]
     pub(super) fn recover(&mut self) -> Result<()> {
         self.link.pair.recover()?;
-        self.books.ledger.land(self.place);
+        self.books.ledger.land(self.link.place);
         self.link.pair.take_own_failure();
         self.settle_all()
     }

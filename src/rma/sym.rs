@@ -106,9 +106,15 @@ impl<T> Sym<T> {
     /// The `len` elements from `start` on.
     #[inline(always)]
     pub fn part(self, start: usize, len: usize) -> Result<Self> {
-        if start > self.len || len > self.len - start {
+        // Two exits stay two branches, which beats combining flags.
+        let refused = || Err(Error::OutOfRange { start, len, size: self.len });
+        let Some(room) = self.len.checked_sub(start) else {
             rare();
-            return Err(Error::OutOfRange { start, len, size: self.len });
+            return refused();
+        };
+        if len > room {
+            rare();
+            return refused();
         }
         Ok(Self { offset: self.offset + start * size_of::<T>(), len, ..self })
     }

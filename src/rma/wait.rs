@@ -1,12 +1,16 @@
 //! Waiting for other ranks to change this rank's memory.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use super::liveness::Awaited;
 use super::{Context, Error, Heap, Plain, Result, Sym};
+use crate::hint::rare;
 use crate::qp_table::Routing;
 use crate::queue::Patience;
 
+/// The looks that are compiled into the caller, and so end soonest. They cover a prompt answer.
+const EAGER_LOOKS: u32 = 512;
 /// How often a long wait asks whether its peers are still there.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -26,14 +30,22 @@ impl Compare {
     /// Whether `word` stands in this relation to `value`.
     #[inline(always)]
     pub fn holds<T: PartialOrd + Copy>(self, word: T, value: T) -> bool {
-        match self {
-            Self::Eq => word == value,
-            Self::Ne => word != value,
-            Self::Gt => word > value,
-            Self::Ge => word >= value,
-            Self::Lt => word < value,
-            Self::Le => word <= value,
-        }
+        // A bit for each outcome, so that a comparison known only at run time needs no jump.
+        let [less, equal, greater, unordered] = [1_u8, 2, 4, 8];
+        let wanted = match self {
+            Self::Eq => equal,
+            Self::Ne => less | greater | unordered,
+            Self::Gt => greater,
+            Self::Ge => greater | equal,
+            Self::Lt => less,
+            Self::Le => less | equal,
+        };
+        wanted & match word.partial_cmp(&value) {
+            Some(Ordering::Less) => less,
+            Some(Ordering::Equal) => equal,
+            Some(Ordering::Greater) => greater,
+            None => unordered,
+        } != 0
     }
 }
 
@@ -44,15 +56,16 @@ impl Compare {
 /// has been seen, so has everything that its writer ordered before it.
 impl<R: Routing> Context<R> {
     /// Waits for the first element of `word`, and returns the value that satisfied the comparison.
-    #[inline]
+    #[inline(always)]
     pub fn wait_until<T: Plain + PartialOrd>(
         &mut self,
         word: Sym<T>,
         compare: Compare,
         value: T,
     ) -> Result<T> {
-        self.wait_for(|heap| {
-            Ok(Some(heap.view(word)?.get(0)?).filter(|&word| compare.holds(word, value)))
+        self.wait_for(#[inline(always)] move |heap| {
+            let word = heap.view(word)?.get(0)?;
+            Ok(compare.holds(word, value).then_some(word))
         })
     }
 
@@ -164,12 +177,31 @@ impl<R: Routing> Context<R> {
         awaited: Awaited,
         mut look: impl FnMut(&Heap) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.wait_with(awaited, |context| look(context.heap()))
+        self.wait_with(awaited, #[inline(always)] move |context| look(context.heap()))
     }
 
     /// The wait itself, whose `look` may also read other ranks' memory.
     #[inline(always)]
     pub(crate) fn wait_with<T>(
+        &mut self,
+        awaited: Awaited,
+        mut look: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let mut looks = EAGER_LOOKS;
+        loop {
+            if let Some(found) = look(self)? {
+                return Ok(found);
+            }
+            looks -= 1;
+            if looks == 0 || self.needs_progress() || self.world.is_crowded {
+                rare();
+                return self.wait_patiently(awaited, look);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn wait_patiently<T>(
         &mut self,
         awaited: Awaited,
         mut look: impl FnMut(&mut Self) -> Result<Option<T>>,

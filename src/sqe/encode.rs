@@ -105,10 +105,10 @@ fn padded_word(bytes: &[u8]) -> u64 {
     }
 }
 
-/// Joins fields that are known not to overlap, which is cheaper than a setter's mask and shift.
+/// The first unit of a WQE in one register. Fields that do not overlap are joined in it with `|`.
 #[inline(always)]
-fn merge<W: From<u64> + Into<u64>>(a: W, b: W) -> W {
-    (a.into() | b.into()).into()
+fn pair(control: Control, route: Route) -> wide::u64x2 {
+    [control.into(), route.into()].into()
 }
 
 impl Checked<'_> {
@@ -178,9 +178,12 @@ impl Checked<'_> {
             access.set_reduce_type(reduce.element as u8);
             access.set_reduce_op(reduce.operator as u8);
         }
+        let route = Route::new().with_sge_num(self.sges as u8);
+        let [control, route] =
+            (pair(target.control, target.route) | pair(control, route) | pair(stamp, Route::new())).to_array();
         Header {
-            control: merge(merge(target.control, control), stamp),
-            route: merge(target.route, Route::new().with_sge_num(self.sges as u8)),
+            control: control.into(),
+            route: route.into(),
             eid: target.eid,
             access,
             remote_addr: match op {

@@ -152,7 +152,7 @@ impl Flags {
         context.wait_with(
             Awaited::Anyone,
             #[inline(always)]
-            |context| Ok(self.advance(context, stamp, rank, &mut unmet)?.then_some(())),
+            move |context| Ok(self.advance(context, stamp, rank, &mut unmet)?.then_some(())),
         )
     }
 

@@ -12,7 +12,7 @@ use zerocopy::TryFromBytes;
 use super::udma_queue;
 use crate::boundary::{answer, call, member, output};
 use crate::device::udma_eid;
-use crate::error::{Failed, status_code, udma_result};
+use crate::error::{Failed, Result, status_code, udma_result};
 
 /// How a request or a receive ended: the device's status byte, then its substatus byte. A device at
 /// fault may report a pair that is not listed.
@@ -143,14 +143,14 @@ pub unsafe extern "C" fn udma_queue_poll(
     answer(out, || {
         given!(queue);
         // SAFETY: the header's contract.
-        let mut places = unsafe { output("completions", completions, limit) }?.iter_mut();
+        let mut next = unsafe { output("completions", completions, limit) }?.as_mut_ptr();
         Ok(queue.0.poll(
             limit,
             #[inline(always)]
-            |done| {
-                if let Some(place) = places.next() {
-                    place.write(done.into());
-                }
+            // SAFETY: a poll yields at most `limit`.
+            |done| unsafe {
+                (*next).write(done.into());
+                next = next.add(1);
             },
         )?)
     })
@@ -163,9 +163,17 @@ pub extern "C" fn udma_queue_wait(
     timeout_ns: u64,
     out: Option<&mut MaybeUninit<udma_completion>>,
 ) -> udma_result {
-    answer(out, || {
-        given!(queue);
-        Ok(queue.0.wait(Duration::from_nanos(timeout_ns))?.into())
+    #[inline(never)]
+    fn wait(queue: &mut udma_queue, timeout_ns: u64, out: &mut MaybeUninit<udma_completion>) -> Result {
+        out.write(queue.0.wait(Duration::from_nanos(timeout_ns))?.into());
+        Ok(())
+    }
+    call(|| {
+        given!(out, queue);
+        match queue.0.poll(1, #[inline(always)] |done| _ = out.write(done.into()))? {
+            0 => wait(queue, timeout_ns, out),
+            _ => Ok(()),
+        }
     })
 }
 

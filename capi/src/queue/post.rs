@@ -8,8 +8,8 @@ use udma::sqe::{Opcode, Request};
 
 use super::request::{SgeRoom, translate, udma_request, udma_sge};
 use super::udma_queue;
-use crate::boundary::{call, input};
-use crate::error::{Result, udma_result};
+use crate::boundary::{call, input, rare};
+use crate::error::{Failed, Result, udma_result};
 
 /// A queue, or a batch on one.
 pub(super) trait Post {
@@ -32,43 +32,66 @@ macro_rules! posters {
 }
 posters!(QueuePair, Batch<'_>);
 
-/// Posts a request with code that is specialised for its opcode, if it is plain.
+/// Posts a request with code that is specialised for its opcode, if it is plain. Each copy is a whole
+/// call, so that choosing one is a jump.
 ///
 /// # Safety
 ///
 /// The request must be as the header says.
 #[inline(always)]
-unsafe fn submit(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
+unsafe fn submit<P: Post>(ring: &mut P, request: &udma_request<'_>) -> udma_result {
     #[inline(never)]
-    unsafe fn plain<const OPCODE: u32>(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
+    unsafe extern "C" fn plain<P: Post, const OPCODE: u32, const INLINE: bool>(
+        ring: &mut P,
+        request: &udma_request<'_>,
+    ) -> udma_result {
+        let len = if OPCODE == Opcode::Faa as u32 || OPCODE == Opcode::Cas as u32 { 8 } else { request.len };
         // SAFETY: the caller's promise.
-        unsafe { request.post_plain(OPCODE, ring) }
+        unsafe {
+            if request.data.is_null() || !(1..=u32::MAX as usize).contains(&len) || request.len != len {
+                rare();
+                return any(ring, request);
+            }
+            call(#[inline(always)] || request.post_plain(OPCODE, INLINE, len, ring))
+        }
     }
 
     #[inline(never)]
-    unsafe fn any(ring: &mut impl Post, request: &udma_request<'_>) -> Result {
-        let mut room = SgeRoom::default();
+    unsafe extern "C" fn any<P: Post>(ring: &mut P, request: &udma_request<'_>) -> udma_result {
         // SAFETY: the caller's promise.
-        unsafe { ring.post(request.id, request.parse(&mut room)?) }
+        call(|| unsafe { ring.post(request.id, request.parse(&mut SgeRoom::default())?) })
     }
 
-    macro_rules! specialised {
-        ($($opcode:ident),*) => {
-            // SAFETY: the caller's promise.
-            unsafe {
-                match request.opcode {
-                    _ if !request.is_plain() => any(ring, request),
-                    // The commonest is spared the call.
-                    code if code == Opcode::Write as u32 => request.post_plain(code, ring),
-                    $(code if code == Opcode::$opcode as u32 => {
-                        plain::<{ Opcode::$opcode as u32 }>(ring, request)
-                    })*
-                    _ => any(ring, request),
-                }
+    macro_rules! copies {
+        ($inline:literal: $($opcode:ident),*) => {
+            const {
+                let mut copies = [any::<P> as unsafe extern "C" fn(_, _) -> _; 32];
+                $(copies[Opcode::$opcode as usize] = plain::<P, { Opcode::$opcode as u32 }, $inline>;)*
+                copies
             }
         };
     }
-    specialised!(Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
+    let copies = if request.is_plain(false) {
+        &copies!(false: Write, Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
+    } else if request.is_plain(true) {
+        &copies!(true: Write, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm)
+    } else {
+        // SAFETY: the caller's promise.
+        return unsafe { any(ring, request) };
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match copies.get(request.opcode as usize) {
+            Some(copy) => copy(ring, request),
+            None => any(ring, request),
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn null(name: &&str) -> udma_result {
+    Failed::null(name).code()
 }
 
 /// Posts a request, and rings the doorbell.
@@ -81,11 +104,12 @@ pub unsafe extern "C" fn udma_queue_post(
     queue: Option<&mut udma_queue>,
     request: Option<&udma_request<'_>>,
 ) -> udma_result {
-    call(|| {
-        given!(queue, request);
+    match (queue, request) {
         // SAFETY: the caller's promise.
-        unsafe { submit(&mut queue.0, request) }
-    })
+        (Some(queue), Some(request)) => unsafe { submit(&mut queue.0, request) },
+        (None, _) => null(&"queue"),
+        _ => null(&"request"),
+    }
 }
 
 /// Posts `count` requests with one doorbell. It stops at the first that is refused, and even then
@@ -105,7 +129,7 @@ pub unsafe extern "C" fn udma_queue_post_batch(
         // SAFETY: the caller's promise.
         unsafe {
             for request in input("requests", requests, count)? {
-                submit(&mut batch, request)?;
+                Failed::unless_ok(submit(&mut batch, request))?;
                 *posted += 1;
             }
         }

@@ -1,6 +1,7 @@
 //! A raw request as C states it, and its translation.
 
 use std::ffi::c_void;
+use std::hint::black_box;
 
 use udma::sqe::{
     Flags, Op, Opcode, Order, Payload, Reduce, Request, RequestError, Sge, Signal, Target,
@@ -149,40 +150,40 @@ impl udma_request<'_> {
         self.flags & flag as u32 != 0
     }
 
-    /// Whether it has one range for its local side, and no rare flag.
+    /// Whether it has no rare flag, and one range for its local side, which `is_inline` or not.
     #[inline(always)]
-    pub(super) fn is_plain(&self) -> bool {
-        use udma_request_flags::{UDMA_ORDER_NONE, UDMA_REDUCE};
+    pub(super) fn is_plain(&self, is_inline: bool) -> bool {
+        use udma_request_flags::{UDMA_INLINE, UDMA_ORDER_NONE};
 
-        let rare = UDMA_ORDER_NONE as u32 | !(UDMA_REDUCE as u32 - 1);
-        self.flags & rare == 0 && self.sge_count == 0
+        let telling = UDMA_ORDER_NONE as u32 | !(UDMA_INLINE as u32 - 1);
+        let difference = self.flags & telling ^ if is_inline { UDMA_INLINE as u32 } else { 0 };
+        difference as usize | self.sge_count == 0
     }
 
-    /// Posts a plain request. With its `opcode` a constant, this is the code that Rust would get.
+    /// Posts a plain request, whose own values the arguments are. Where they are constants, this is
+    /// the code that Rust would get.
     ///
     /// # Safety
     ///
     /// Its pointers must be as the header says.
     #[inline(always)]
-    pub(super) unsafe fn post_plain(&self, opcode: u32, ring: &mut impl Post) -> Result {
-        let ((op, target), flags) = (self.op(opcode)?, self.flags());
-        if self.has(udma_request_flags::UDMA_INLINE) {
+    pub(super) unsafe fn post_plain(
+        &self,
+        opcode: u32,
+        is_inline: bool,
+        len: usize,
+        ring: &mut impl Post,
+    ) -> Result {
+        let sges = [sge(self.data, len)?];
+        let payload = match is_inline {
             // SAFETY: the caller's promise.
-            let bytes = unsafe { input("data", self.data.cast(), self.len) }?;
-            // SAFETY: an inline request names no memory.
-            unsafe {
-                ring.post(
-                    self.id,
-                    Request::new(op, target, Payload::Inline(bytes)).with_flags(flags),
-                )
-            }
-        } else {
-            let sges = [sge(self.data, self.len)?];
-            // SAFETY: the caller's promise.
-            unsafe {
-                ring.post(self.id, Request::new(op, target, Payload::Sges(&sges)).with_flags(flags))
-            }
-        }
+            true => Payload::Inline(unsafe { input("data", self.data.cast(), len) }?),
+            false => Payload::Sges(&sges),
+        };
+        let (op, target) = self.op(opcode)?;
+        let flags = flags(self.flags & !(udma_request_flags::UDMA_ORDER_NONE as u32));
+        // SAFETY: the caller's promise.
+        unsafe { ring.post(self.id, Request::new(op, target, payload).with_flags(flags)) }
     }
 
     /// Any request.
@@ -227,30 +228,7 @@ impl udma_request<'_> {
             }),
             false => None,
         };
-        Ok(Request { op, target, payload, flags: self.flags(), reduce })
-    }
-
-    /// The bits lie as in a WQE, so that the compiler can move them all at once.
-    #[inline(always)]
-    fn flags(&self) -> Flags {
-        use udma_request_flags::{
-            UDMA_NO_COMP_ORDER, UDMA_NO_FENCE, UDMA_ORDER_NONE, UDMA_ORDER_RELAXED, UDMA_SOLICITED,
-            UDMA_UNSIGNALLED,
-        };
-
-        let lacks = |flag| !self.flags & flag as u32 != 0;
-        let order = match (self.has(UDMA_ORDER_NONE), self.has(UDMA_ORDER_RELAXED)) {
-            (true, _) => Order::None,
-            (_, true) => Order::Relaxed,
-            _ => Order::Strong,
-        };
-        Flags {
-            order,
-            comp_order: lacks(UDMA_NO_COMP_ORDER),
-            fence: lacks(UDMA_NO_FENCE),
-            solicited: self.has(UDMA_SOLICITED),
-            cqe: lacks(UDMA_UNSIGNALLED),
-        }
+        Ok(Request { op, target, payload, flags: flags(self.flags), reduce })
     }
 
     #[inline(always)]
@@ -300,6 +278,32 @@ impl udma_request<'_> {
             }
         };
         Ok((op, target))
+    }
+}
+
+/// The bits lie as in a WQE, so that the compiler can move them all at once.
+#[inline(always)]
+fn flags(bits: u32) -> Flags {
+    use udma_request_flags::{
+        UDMA_NO_COMP_ORDER, UDMA_NO_FENCE, UDMA_ORDER_NONE, UDMA_ORDER_RELAXED, UDMA_SOLICITED,
+        UDMA_UNSIGNALLED,
+    };
+
+    let order = match (bits & UDMA_ORDER_NONE as u32, bits & UDMA_ORDER_RELAXED as u32) {
+        (0, 0) => Order::Strong,
+        (0, _) => Order::Relaxed,
+        _ => Order::None,
+    };
+    // Hidden, or it would negate each bit by itself.
+    let negated = UDMA_NO_COMP_ORDER as u32 | UDMA_NO_FENCE as u32 | UDMA_UNSIGNALLED as u32;
+    let bits = black_box(bits ^ negated);
+    let is_set = |flag| bits & flag as u32 != 0;
+    Flags {
+        order,
+        comp_order: is_set(UDMA_NO_COMP_ORDER),
+        fence: is_set(UDMA_NO_FENCE),
+        solicited: is_set(UDMA_SOLICITED),
+        cqe: is_set(UDMA_UNSIGNALLED),
     }
 }
 

@@ -7,11 +7,11 @@ use udma::rma::{Amo, AtomicValue, Local, Pending, Route};
 use zerocopy::TryFromBytes;
 
 use super::pending::udma_pending;
-use super::route::{out_of_line, udma_route, unpack, with_route};
+use super::route::{by_route, out_of_line, udma_route, unpack};
 use super::transfer::until_quiet;
 use super::{on, symmetric, udma_rma};
-use crate::boundary::member;
-use crate::error::{Failed, Result, udma_result};
+use crate::boundary::{member, rare};
+use crate::error::{Result, udma_result};
 use crate::value::udma_type::{UDMA_I32, UDMA_I64, UDMA_U32, UDMA_U64};
 use crate::value::udma_value;
 
@@ -29,25 +29,54 @@ macro_rules! with_atomic {
 /// cbindgen:ignore
 const ANY: u32 = u32::MAX;
 
-/// Ends in the copy of `$call` that is compiled for the atomic's type and operation, as in Rust, if
-/// they are among the commonest and the route is a bare PE.
-macro_rules! return_if_common {
-    ($call:ident($rma:ident, $word:ident, $amo:ident, $at:ident $(, $out:ident)?)) => {
-        if let (Some($amo), Ok(pe)) = ($amo, u32::try_from($at)) {
-            let copies = match $amo.r#type {
-                code if code == UDMA_I64 as u32 || code == UDMA_U64 as u32 => &return_if_common!($call::<u64>)[..],
-                code if code == UDMA_I32 as u32 || code == UDMA_U32 as u32 => &return_if_common!($call::<u32>),
-                _ => &[],
-            };
-            if let Some(copy) = copies.get($amo.op as usize) {
-                return copy($rma, $word, $amo, pe $(, $out)?);
-            }
+/// The body of a call that hands its `udma_amo` to `$method`. The commonest types and operations on a
+/// bare PE have copies of their own, as in Rust, and choosing one is a jump.
+macro_rules! by_atomic {
+    ($amo:ident.$method:ident($rma:ident, $word:ident, $at:ident $(, $out:ident: $Out:ty)?)) => {{
+        extern "C" fn common<T: AtomicValue, const OP: u32>(
+            rma: Option<&mut udma_rma>,
+            word: *mut c_void,
+            amo: &udma_amo,
+            pe: udma_route,
+            $($out: Option<&mut MaybeUninit<$Out>>,)?
+        ) -> udma_result
+        where
+            Pending<T>: Into<udma_pending>,
+        {
+            on(rma, #[inline(always)] |context| amo.$method::<T, OP>(context, word, pe as usize $(, $out)?))
         }
-    };
-    // The first four of `udma_amo_op`.
-    ($call:ident::<$T:ty>) => {
-        const { [$call::<$T, 0>, $call::<$T, 1>, $call::<$T, 2>, $call::<$T, 3>] }
-    };
+        #[inline(never)]
+        extern "C" fn any(
+            rma: Option<&mut udma_rma>,
+            word: *mut c_void,
+            amo: Option<&udma_amo>,
+            at: udma_route,
+            $($out: Option<&mut MaybeUninit<$Out>>,)?
+        ) -> udma_result {
+            on(rma, |context| {
+                given!(amo);
+                with_atomic!(amo.r#type, T => out_of_line(|| amo.$method::<T, ANY>(context, word, unpack(at) $(, $out)?)))
+            })
+        }
+        // By the first eight of `udma_type` and the first four of `udma_amo_op`.
+        let copies = &const {
+            let narrow = [common::<u32, 0>, common::<u32, 1>, common::<u32, 2>, common::<u32, 3>];
+            let wide = [common::<u64, 0>, common::<u64, 1>, common::<u64, 2>, common::<u64, 3>];
+            let mut copies = [None; 8];
+            (copies[UDMA_I32 as usize], copies[UDMA_U32 as usize]) = (Some(narrow), Some(narrow));
+            (copies[UDMA_I64 as usize], copies[UDMA_U64 as usize]) = (Some(wide), Some(wide));
+            copies
+        };
+        if let Some(amo) = $amo
+            && u32::try_from($at).is_ok()
+            && let Some(Some(copies)) = copies.get(amo.r#type as usize)
+            && let Some(copy) = copies.get(amo.op as usize)
+        {
+            return copy($rma, $word, amo, $at $(, $out)?);
+        }
+        rare();
+        any($rma, $word, $amo, $at $(, $out)?)
+    }};
 }
 
 /// What an atomic does. Integer sums wrap; floats are compared and masked as bits.
@@ -166,26 +195,7 @@ pub extern "C" fn udma_atomic_fetch(
     at: udma_route,
     out: Option<&mut MaybeUninit<udma_value>>,
 ) -> udma_result {
-    extern "C" fn common<T: AtomicValue, const OP: u32>(
-        rma: Option<&mut udma_rma>,
-        word: *mut c_void,
-        amo: &udma_amo,
-        pe: u32,
-        out: Option<&mut MaybeUninit<udma_value>>,
-    ) -> udma_result {
-        on(
-            rma,
-            #[inline(always)]
-            |context| amo.fetch::<T, OP>(context, word, pe as usize, out),
-        )
-    }
-    return_if_common!(common(rma, word, amo, at, out));
-    out_of_line(move || {
-        on(rma, |context| {
-            given!(amo);
-            with_atomic!(amo.r#type, T => out_of_line(|| amo.fetch::<T, ANY>(context, word, unpack(at), out)))
-        })
-    })
+    by_atomic!(amo.fetch(rma, word, at, out: udma_value))
 }
 
 /// Starts an atomic whose old value is not wanted. It is complete after udma_quiet().
@@ -196,25 +206,7 @@ pub extern "C" fn udma_atomic_update(
     amo: Option<&udma_amo>,
     at: udma_route,
 ) -> udma_result {
-    extern "C" fn common<T: AtomicValue, const OP: u32>(
-        rma: Option<&mut udma_rma>,
-        word: *mut c_void,
-        amo: &udma_amo,
-        pe: u32,
-    ) -> udma_result {
-        on(
-            rma,
-            #[inline(always)]
-            |context| amo.update::<T, OP>(context, word, pe as usize),
-        )
-    }
-    return_if_common!(common(rma, word, amo, at));
-    out_of_line(move || {
-        on(rma, |context| {
-            given!(amo);
-            with_atomic!(amo.r#type, T => out_of_line(|| amo.update::<T, ANY>(context, word, unpack(at))))
-        })
-    })
+    by_atomic!(amo.update(rma, word, at))
 }
 
 /// Starts an atomic, whose old value udma_atomic_claim() gives. Any number may be in flight.
@@ -226,29 +218,7 @@ pub extern "C" fn udma_atomic_fetch_nbi(
     at: udma_route,
     out: Option<&mut MaybeUninit<udma_pending>>,
 ) -> udma_result {
-    extern "C" fn common<T: AtomicValue, const OP: u32>(
-        rma: Option<&mut udma_rma>,
-        word: *mut c_void,
-        amo: &udma_amo,
-        pe: u32,
-        out: Option<&mut MaybeUninit<udma_pending>>,
-    ) -> udma_result
-    where
-        Pending<T>: Into<udma_pending>,
-    {
-        on(
-            rma,
-            #[inline(always)]
-            |context| amo.start::<T, OP>(context, word, pe as usize, out),
-        )
-    }
-    return_if_common!(common(rma, word, amo, at, out));
-    out_of_line(move || {
-        on(rma, |context| {
-            given!(amo);
-            with_atomic!(amo.r#type, T => out_of_line(|| amo.start::<T, ANY>(context, word, unpack(at), out)))
-        })
-    })
+    by_atomic!(amo.start(rma, word, at, out: udma_pending))
 }
 
 /// Starts an atomic, whose old value is in `local` after udma_quiet(). One that the device cannot
@@ -280,12 +250,12 @@ pub extern "C" fn udma_fetch_add(
     at: udma_route,
     out: Option<&mut MaybeUninit<u64>>,
 ) -> udma_result {
-    on(rma, |context| {
+    by_route!((rma: Option<&mut udma_rma>, word: *mut u64, value: u64, at: udma_route, out: Option<&mut MaybeUninit<u64>>), at => on(rma, #[inline(always)] |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
-        out.write(with_route!(at => context.fetch_add(word, value, at).map_err(Failed::from))?);
+        out.write(context.fetch_add(word, value, at)?);
         Ok(())
-    })
+    }))
 }
 
 /// udma_atomic_fetch() of UDMA_AMO_COMPARE_SWAP on 64 bits.
@@ -298,10 +268,10 @@ pub extern "C" fn udma_compare_swap(
     at: udma_route,
     out: Option<&mut MaybeUninit<u64>>,
 ) -> udma_result {
-    on(rma, |context| {
+    by_route!((rma: Option<&mut udma_rma>, word: *mut u64, expected: u64, value: u64, at: udma_route, out: Option<&mut MaybeUninit<u64>>), at => on(rma, #[inline(always)] |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
-        out.write(with_route!(at => context.compare_swap(word, expected, value, at).map_err(Failed::from))?);
+        out.write(context.compare_swap(word, expected, value, at)?);
         Ok(())
-    })
+    }))
 }

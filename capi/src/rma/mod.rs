@@ -17,7 +17,7 @@ pub mod wait;
 
 use std::ffi::c_void;
 use std::ops::{Deref, DerefMut};
-use std::ptr;
+use std::{mem, ptr};
 
 use udma::rma::{Context, Plain, Rma, Sym};
 
@@ -34,6 +34,8 @@ pub struct udma_rma {
 }
 
 #[expect(clippy::large_enum_variant, reason = "it is always boxed")]
+// Both then have their context at one place.
+#[repr(u8)]
 enum Role {
     First(Rma),
     Further(Context),
@@ -59,6 +61,12 @@ impl udma_rma {
     /// The handle of a rank's first context.
     pub fn of_rank(rma: Rma) -> Result<Box<Self>> {
         Self::new(Role::First(rma))
+    }
+
+    /// The name of the `len` bytes at `start`, if they lie in the heap.
+    #[inline(always)]
+    fn in_heap(&self, start: *const c_void, len: usize) -> Option<Sym<u8>> {
+        quietly(self.heap.part(start.addr().wrapping_sub(self.heap_start), len))
     }
 
     /// The rank, if this is its first context.
@@ -90,6 +98,13 @@ impl DerefMut for udma_rma {
             Role::Further(context) => context,
         }
     }
+}
+
+/// The value, if there is one. Only errors that own no memory come here, and forgetting one spares a
+/// call of its destructor.
+#[inline(always)]
+fn quietly<T>(result: udma::rma::Result<T>) -> Option<T> {
+    result.map_err(mem::forget).ok()
 }
 
 /// A call on a context.
@@ -124,14 +139,11 @@ fn symmetric<T: Plain>(
             Failed::new(udma_result::UDMA_ERR_RANGE, message)
         })
     }
-    let (offset, len) =
-        (start.addr().wrapping_sub(rma.heap_start), count.saturating_mul(size_of::<T>()));
-    let is_in_heap = rma.heap.len().checked_sub(offset).is_some_and(|room| len <= room);
-    // Both arms end in `part`, so that a constant length stays one.
-    let bytes = if is_in_heap {
-        rma.heap.part(offset, len)
-    } else {
-        search(rma, name, start, len)?.part(0, len)
+    let len = count.saturating_mul(size_of::<T>());
+    let bytes = match rma.in_heap(start, len) {
+        Some(bytes) => bytes,
+        // Both arms end in `part`, so that a constant length stays one.
+        None => search(rma, name, start, len)?.part(0, len)?,
     };
-    Ok(bytes?.cast()?)
+    Ok(bytes.cast()?)
 }

@@ -14,20 +14,41 @@ pub type udma_route = u64;
 /// In place of a relay: the direct link.
 pub const UDMA_NO_RELAY: u32 = u32::MAX;
 
-/// Evaluates `body` with `route` unpacked. A bare PE gets a copy of the code, as in Rust, which
-/// spares it the checks of relay and queue pair.
-macro_rules! with_route {
-    ($route:ident => $body:expr) => {
-        if let Ok(pe) = u32::try_from($route) {
-            let $route = pe as usize;
-            $body
-        } else {
+/// The body of a call, compiled as Rust would: once for a bare PE, which is spared the checks of
+/// relay and queue pair, and once for any route. With `if len`, there is a copy for a word too.
+///
+/// The copies are functions with the call's own arguments, so that choosing one is a jump.
+macro_rules! by_route {
+    (($($name:ident: $type:ty),*), $route:ident $(, if $len:ident)? => $body:expr) => {{
+        #[inline(never)]
+        unsafe extern "C" fn routed($($name: $type),*) -> udma_result {
             let $route = $crate::rma::route::unpack($route);
-            $crate::rma::route::out_of_line(move || $body)
+            $body
         }
+        if u32::try_from($route).is_err() {
+            $crate::boundary::rare();
+            // SAFETY: the caller's promise.
+            return unsafe { routed($($name),*) };
+        }
+        by_route!(@word ($($name: $type),*), $route $(, $len)? => $body);
+        let $route = $route as usize;
+        $body
+    }};
+    (@word ($($name:ident: $type:ty),*), $route:ident, $len:ident => $body:expr) => {
+        #[inline(never)]
+        unsafe extern "C" fn any_length($($name: $type),*) -> udma_result {
+            let $route = $route as usize;
+            $body
+        }
+        if $len != size_of::<u64>() {
+            // SAFETY: the caller's promise.
+            return unsafe { any_length($($name),*) };
+        }
+        let $len = size_of::<u64>();
     };
+    (@word $($unused:tt)*) => {};
 }
-pub(super) use with_route;
+pub(super) use by_route;
 
 #[inline(never)]
 pub(super) fn out_of_line<T>(body: impl FnOnce() -> T) -> T {

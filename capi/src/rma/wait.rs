@@ -5,12 +5,12 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use udma::rma::{Compare, Heap, Plain};
-use zerocopy::TryFromBytes;
+use zerocopy::{IntoBytes, TryFromBytes};
 
-use super::{on, symmetric, udma_rma};
+use super::{on, quietly, symmetric, udma_rma};
 use crate::boundary::{answer, call, member};
 use crate::error::{Result, udma_result};
-use crate::value::udma_value;
+use crate::value::{udma_type, udma_value};
 
 /// How a word is compared with a value: the word is on the left.
 #[derive(TryFromBytes)]
@@ -37,22 +37,36 @@ pub struct udma_condition {
     pub value: udma_value,
 }
 
+impl udma_condition {
+    /// The value of a word of the heap, if that meets the condition now. It calls nothing, so a wait
+    /// that is already over costs no stack frame.
+    #[inline(always)]
+    fn met_by<T: Plain + PartialOrd>(self, rma: &udma_rma, word: *const c_void) -> Option<udma_value> {
+        let word = quietly(rma.in_heap(word, size_of::<T>())?.cast::<T>())?;
+        let value = quietly(quietly(rma.heap().view(word))?.get(0))?;
+        let compare = udma_compare::try_read_from_bytes(self.compare.as_bytes()).ok()?;
+        Compare::from(compare).holds(value, self.value.get()).then(|| udma_value::new(value))
+    }
+}
+
 /// In place of a PE: whichever writes.
 pub const UDMA_ANY_PE: u32 = u32::MAX;
 
 /// Says whether a wait is over. It must return, and must not use the waiting context.
 pub type udma_look_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> bool>;
 
-#[inline(always)]
-fn compare(code: u32) -> Result<Compare> {
-    Ok(match member(code)? {
+impl From<udma_compare> for Compare {
+    #[inline(always)]
+    fn from(compare: udma_compare) -> Self {
+    match compare {
         udma_compare::UDMA_EQ => Compare::Eq,
         udma_compare::UDMA_NE => Compare::Ne,
         udma_compare::UDMA_GT => Compare::Gt,
         udma_compare::UDMA_GE => Compare::Ge,
         udma_compare::UDMA_LT => Compare::Lt,
         udma_compare::UDMA_LE => Compare::Le,
-    })
+    }
+}
 }
 
 /// Calls a wait or a test of the context on `count` `words`, and makes its result an `Out`.
@@ -66,7 +80,8 @@ macro_rules! watch {
             condition: udma_condition,
         ) -> Result<$Out> {
             let words = symmetric::<T>(context, stringify!($words), words, count)?;
-            Ok($then(context.$method(words, compare(condition.compare)?, condition.value.get())?))
+            let compare = member::<udma_compare>(condition.compare)?.into();
+            Ok($then(context.$method(words, compare, condition.value.get())?))
         }
         given!($rma);
         with_type!($condition.r#type, "a wait", {
@@ -89,7 +104,29 @@ pub extern "C" fn udma_wait_until(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<udma_value>>,
 ) -> udma_result {
-    answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
+    #[inline(never)]
+    extern "C" fn wait(
+        rma: Option<&mut udma_rma>,
+        word: *const c_void,
+        condition: udma_condition,
+        out: Option<&mut MaybeUninit<udma_value>>,
+    ) -> udma_result {
+        answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
+    }
+    let met = rma.as_deref().and_then(|rma| match udma_type::try_read_from_bytes(condition.r#type.as_bytes()).ok()? {
+        udma_type::UDMA_I32 => condition.met_by::<i32>(rma, word),
+        udma_type::UDMA_I64 => condition.met_by::<i64>(rma, word),
+        udma_type::UDMA_U32 => condition.met_by::<u32>(rma, word),
+        udma_type::UDMA_U64 => condition.met_by::<u64>(rma, word),
+        _ => None,
+    });
+    match (met, out) {
+        (Some(value), Some(out)) => {
+            out.write(value);
+            udma_result::UDMA_OK
+        }
+        (_, out) => wait(rma, word, condition, out),
+    }
 }
 
 /// Waits until any of `count` words meets the condition, and gives the index of the first that does.

@@ -26,7 +26,7 @@ fn every_call_refuses_null_pointers() {
     let check = in_crate("tests/programs/check.h");
     writeln!(source, "#include \"{}\"\nint main(void) {{", check.display()).unwrap();
     let mut calls = 0;
-    for declaration in header.split("\nudma_result ").skip(1) {
+    for declaration in header.replace("UDMA_CALL ", "").split("\nudma_result ").skip(1) {
         let (name, parameters) = declaration.split_once(')').unwrap().0.split_once('(').unwrap();
         if parameters.contains('*') {
             let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';

@@ -49,7 +49,17 @@ impl<T> Baton<T> {
     #[expect(clippy::mut_from_ref, reason = "the caller is the only one")]
     pub(super) unsafe fn at_home(&self) -> Option<&mut T> {
         // SAFETY: the value is not lent, and only this caller could lend it.
-        if self.is_lent() { None } else { Some(unsafe { &mut *self.place() }) }
+        if self.is_lent() { None } else { Some(unsafe { self.assume_at_home() }) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::at_home`], which must have given the value since it was last lent.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the caller is the only one")]
+    pub(super) unsafe fn assume_at_home(&self) -> &mut T {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *self.place() }
     }
 
     /// The value, for its owner, whether or not it is lent.

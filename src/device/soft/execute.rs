@@ -2,109 +2,35 @@
 //!
 //! A request that stalls is run again from the top, and skips what its progress says is done. Every
 //! range that it names is checked before any is touched.
-#![allow(unsafe_code)]
-
-use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::fence;
 
 use super::Halt;
 use super::action::Action;
 use super::messages::{Letter, Messages};
 use super::origin::Origin;
+use super::step::{Step, Unflushed, each_piece};
 use super::windows::{Way, Window, Windows};
 use super::wire::{Ask, MAX_DATA};
 use crate::cq::{Arrival, Status};
-use crate::mapping::{Borrowed, SharedBytes};
+use crate::mapping::Borrowed;
 use crate::memory::reduce;
 use crate::provider::DeviceId;
-use crate::sqe::{Op, Operator, Payload, Reduce, Request, Sge, Signal};
+use crate::sqe::layout::Route;
+use crate::sqe::{Op, Payload, Request, Sge};
 
-/// Calls `f` for each range of a payload that is not empty, with its offset in the whole.
-#[inline(always)]
-pub(super) fn each_piece<E>(
-    payload: Payload<'_>,
-    mut f: impl FnMut(usize, Borrowed<'_>) -> Result<(), E>,
-) -> Result<(), E> {
-    match payload {
-        Payload::Inline(bytes) => f(0, Borrowed::Plain(bytes)),
-        Payload::Sges(sges) => {
-            let mut offset = 0;
-            for sge in sges {
-                if sge.len != 0 {
-                    // SAFETY: SGEs come only from the request that is running, whose poster vouched for
-                    // them. They are written only if the request says that they are its destination.
-                    f(offset, Borrowed::Destination(unsafe { SharedBytes::of_sge(sge) }))?;
-                }
-                offset += sge.len as usize;
-            }
-            Ok(())
-        }
-    }
+/// The window that a request's route leads to, found before the rest of the request is read.
+pub(super) struct Aimed<'a> {
+    window: &'a Window,
+    unflushed: &'a mut Unflushed,
 }
 
-/// One range of a segment, and what to do with it.
-#[derive(Clone, Copy)]
-struct Step<'a> {
-    way: Way,
-    addr: u64,
-    len: u64,
-    action: Action,
-    local: Payload<'a>,
-    /// For a read: how to combine the data into local memory.
-    combine: Option<Reduce>,
-    /// Whether this is the request's data, which its route counts.
-    is_data: bool,
-}
-
-impl Step<'_> {
+impl Aimed<'_> {
+    /// [`Executor::run`] with `QUICK`, for a write, a read or an atomic on that route. Only one whose
+    /// segment is released meanwhile halts after its effect, and then fails again.
     #[inline(always)]
-    fn count<const QUICK: bool>(&self, window: &Window, weight: u64) {
-        if self.is_data {
-            window.tally.count(if QUICK { 1 } else { weight }, self.len);
-        }
-    }
-
-    /// Its window and its bytes, if they are known and mapped here.
-    #[inline(always)]
-    fn mapped<'w>(&self, windows: &'w Windows) -> Result<(&'w Window, &'w SharedBytes), Halt> {
-        let window = windows.hit(self.way).ok_or(Halt::Stalled)?;
-        Ok((window, window.reach(self.addr, self.len, self.action)?.ok_or(Halt::Stalled)?))
-    }
-
-    /// Does it to memory that is mapped here. `unflushed` is [`Executor::unflushed`].
-    #[inline(always)]
-    fn apply(self, remote: &SharedBytes, unflushed: &mut bool) -> Result<(), Status> {
-        let Self { action, combine, .. } = self;
-        match action {
-            Action::Read => flush(unflushed),
-            // Earlier WQEs' data must not be seen to land after this one's.
-            Action::Write | Action::Reduce(_) => {
-                fence(Release);
-                *unflushed = true;
-            }
-            Action::CompareSwap { .. } | Action::FetchAdd(_) => {}
-        }
-        each_piece(
-            self.local,
-            #[inline(always)]
-            |offset, piece| {
-                let remote = remote.get(offset, piece.bytes().len()).ok_or(Status::LocalLength)?;
-                match (piece, combine) {
-                    _ if action.is_outbound() => action.push(remote, piece),
-                    (Borrowed::Destination(local), None) => action.pull(remote, local),
-                    (Borrowed::Destination(local), Some(how)) => reduce(local, remote.into(), how),
-                    _ => Err(Status::LocalAccess),
-                }
-            },
-        )
-    }
-}
-
-#[inline(always)]
-fn flush(unflushed: &mut bool) {
-    if *unflushed {
-        *unflushed = false;
-        fence(SeqCst);
+    pub(super) fn run(self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
+        let step = Step::of(request, len)?;
+        let Some(remote) = step.mapped(self.window) else { return Err(Halt::Stalled) };
+        step.apply((self.window, remote), 1, self.unflushed)
     }
 }
 
@@ -121,8 +47,7 @@ pub(super) struct Executor {
     served: usize,
     /// Whether the data of a two-step request has moved.
     moved: bool,
-    /// Whether a write may still be in this CPU's store buffer.
-    unflushed: bool,
+    pub(super) unflushed: Unflushed,
 }
 
 impl Executor {
@@ -137,7 +62,7 @@ impl Executor {
             messages,
             served: 0,
             moved: false,
-            unflushed: false,
+            unflushed: Unflushed::default(),
         }
     }
 
@@ -148,10 +73,9 @@ impl Executor {
         self.origin.calls.abandon();
     }
 
-    /// Makes finished writes visible everywhere, as a CQE promises and a later read assumes.
     #[inline(always)]
-    pub(super) fn flush_writes(&mut self) {
-        flush(&mut self.unflushed);
+    pub(super) fn aim(&mut self, route: Route) -> Option<Aimed<'_>> {
+        Some(Aimed { window: self.windows.find(route)?, unflushed: &mut self.unflushed })
     }
 
     /// [`Self::run`] with no haste.
@@ -162,63 +86,36 @@ impl Executor {
 
     /// Runs a request that has passed its checks and moves `len` bytes.
     ///
-    /// With `QUICK` it makes no rare call: wherever it would need one, it halts before any effect.
-    /// Only a read or an atomic whose segment is released meanwhile halts later, and then fails again.
-    /// `QUICK` is only for a schedule that runs requests whole.
+    /// With `QUICK` a send or a write with a signal makes no rare call: wherever it would need one,
+    /// it halts before any effect.
+    /// `QUICK` is only for a schedule that runs requests whole, on a device that takes any memory.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<const QUICK: bool>(
         &mut self,
         request: &Request<'_>,
         len: u64,
     ) -> Result<(), Halt> {
-        let Request { op, ref target, payload, reduce, .. } = *request;
-        if let Payload::Sges(sges) = payload {
+        if let (Payload::Sges(sges), false) = (request.payload, QUICK) {
             self.check_local(sges)?;
         }
-        if reduce.is_some_and(|how| how.operator == Operator::Equal) {
-            return Err(Status::UnsupportedOpcode.into());
-        }
-        let data = Step {
-            way: Way::to(target),
-            addr: op.remote_addr().unwrap_or(0),
-            len,
-            action: Action::Read,
-            local: payload,
-            combine: None,
-            is_data: true,
-        };
-        let write = Step { action: reduce.map_or(Action::Write, Action::Reduce), ..data };
-        match op {
-            Op::Write { .. } => self.step::<QUICK>(write),
-            Op::Read { .. } => self.step::<QUICK>(Step { combine: reduce, ..data }),
-            Op::Faa { add, .. } => {
-                self.step::<QUICK>(Step { action: Action::FetchAdd(add), ..data })
+        let data = Step::of(request, len)?;
+        match request.op {
+            Op::Write { .. } | Op::Read { .. } | Op::Faa { .. } | Op::Cas { .. } => self.step(data),
+            Op::WriteNotify { notify, .. } => {
+                let value = notify.value.to_le_bytes();
+                let signal = data.then(notify, Action::Write, Payload::Inline(&value));
+                self.then_signal::<QUICK>(data, signal)
             }
-            Op::Cas { compare, swap, .. } => {
-                self.step::<QUICK>(Step { action: Action::CompareSwap { compare, swap }, ..data })
-            }
-            Op::WriteNotify { notify, .. } => self.then_signal::<QUICK>(
-                write,
-                notify,
-                Action::Write,
-                Payload::Inline(&notify.value.to_le_bytes()),
-            ),
             Op::WriteAtomicAdd { add, .. } => {
                 let mut old = 0_u64;
                 let discard = [Sge::new((&raw mut old).expose_provenance() as u64, 8)];
-                self.then_signal::<QUICK>(
-                    write,
-                    add,
-                    Action::FetchAdd(add.value),
-                    Payload::Sges(&discard),
-                )
+                let signal = data.then(add, Action::FetchAdd(add.value), Payload::Sges(&discard));
+                self.then_signal::<QUICK>(data, signal)
             }
-            Op::WriteImm { imm, receiver, .. } => self.then_tell(
-                write,
-                Way { key: receiver, ..data.way },
-                imm,
-                request.flags.solicited,
-            ),
+            Op::WriteImm { imm, receiver, .. } => {
+                let receiver = Way { key: receiver, ..data.way };
+                self.then_tell(data, receiver, imm, request.flags.solicited)
+            }
             Op::Send => self.send::<QUICK>(request, Arrival::Send, len),
             Op::SendImm { imm } => self.send::<QUICK>(request, Arrival::SendImm(imm), len),
             Op::SendInv { invalidate } => {
@@ -251,12 +148,7 @@ impl Executor {
 
     #[inline(always)]
     fn check_local(&self, sges: &[Sge]) -> Result<(), Status> {
-        let is_fit = !self.registered_only
-            || match *sges {
-                // By value, so that a lone SGE can stay in registers.
-                [sge] => self.are_registered(&[sge]),
-                _ => self.are_registered(sges),
-            };
+        let is_fit = !self.registered_only || self.are_registered(sges);
         if is_fit { Ok(()) } else { Err(Status::LocalAccess) }
     }
 
@@ -272,26 +164,16 @@ impl Executor {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn step<const QUICK: bool>(&mut self, step: Step<'_>) -> Result<(), Halt> {
-        let window = if QUICK {
-            self.windows.hit(step.way).ok_or(Halt::Stalled)?
-        } else {
-            self.windows.open(step.way, &mut self.origin)?
-        };
-        match window.reach(step.addr, step.len, step.action)? {
-            Some(remote) => {
-                step.count::<QUICK>(window, self.weight);
-                step.apply(remote, &mut self.unflushed)?;
-                if step.action.is_outbound() { Ok(()) } else { Ok(window.confirm_read()?) }
-            }
-            None if QUICK => Err(Halt::Stalled),
-            None => {
-                let window = window.clone();
-                self.ask_owner(window.device, step)?;
-                step.count::<QUICK>(&window, self.weight);
-                Ok(())
-            }
+    fn step(&mut self, step: Step<'_>) -> Result<(), Halt> {
+        let window = self.windows.open(step.way, &mut self.origin)?;
+        if let Some(remote) = window.mapped(step.addr, step.len, step.action) {
+            return step.apply((window, remote), self.weight, &mut self.unflushed);
         }
+        window.extent.admit(step.addr, step.len, step.action)?;
+        let window = window.clone();
+        self.ask_owner(window.device, step)?;
+        step.count(&window, self.weight);
+        Ok(())
     }
 
     /// A step on memory that is registered in place, which only its owner can touch.
@@ -338,22 +220,18 @@ impl Executor {
     fn then_signal<const QUICK: bool>(
         &mut self,
         data: Step<'_>,
-        word: Signal,
-        action: Action,
-        local: Payload<'_>,
+        signal: Step<'_>,
     ) -> Result<(), Halt> {
-        let way = Way { key: word.key, ..data.way };
-        let signal =
-            Step { way, addr: word.addr, len: 8, action, local, combine: None, is_data: false };
         if QUICK {
-            let windows = Some(&self.windows).filter(|_| !self.moved).ok_or(Halt::Stalled)?;
-            let ((window, remote), (_, word)) = (data.mapped(windows)?, signal.mapped(windows)?);
-            data.count::<QUICK>(window, self.weight);
-            data.apply(remote, &mut self.unflushed)?;
-            return Ok(signal.apply(word, &mut self.unflushed)?);
+            let (false, Some(bytes)) = (self.moved, data.find(&self.windows)) else {
+                return Err(Halt::Stalled);
+            };
+            let Some(word) = signal.find(&self.windows) else { return Err(Halt::Stalled) };
+            data.apply(bytes, 1, &mut self.unflushed)?;
+            return signal.apply(word, 1, &mut self.unflushed);
         }
         if !self.moved {
-            self.admit(way, word.addr, 8, action)?;
+            self.admit(signal.way, signal.addr, signal.len, signal.action)?;
             self.step_any(data)?;
             self.moved = true;
         }
@@ -364,7 +242,7 @@ impl Executor {
 
     #[inline(never)]
     fn step_any(&mut self, step: Step<'_>) -> Result<(), Halt> {
-        self.step::<false>(step)
+        self.step(step)
     }
 
     /// Moves the data once there is a receive to use up, then uses it up.

@@ -22,6 +22,7 @@ use super::send::{SendUnit, Turn};
 use super::shm::Header;
 use crate::doorbell::{ARM_DOORBELL_OFFSET, Arm, ArmDoorbell, CQ_INDEX_MASK, Hook, Record};
 use crate::error::Result;
+use crate::hint::rare;
 use crate::mapping::{Mapped, Mapping};
 use crate::provider::{CqParts, Group, GroupParts, GroupSpec, JettyParts, JettySpec};
 use crate::shim::{AtomicBool, fence};
@@ -72,6 +73,9 @@ pub(super) struct Shared {
     pub(super) events: Option<EventFd>,
     /// Whether the device's thread will look at the doorbells again before it sleeps.
     pub(super) watched: AtomicBool,
+    /// Set only while the group is at home and not armed, and its first queue is plain, so that this
+    /// queue's doorbell has one thing to test. The owner clears it before any of those can change.
+    is_clear: AtomicBool,
     send_armed: AtomicBool,
     send_raised: AtomicBool,
 }
@@ -85,15 +89,39 @@ impl Shared {
     #[inline(always)]
     pub(super) unsafe fn run_inline(self: &Arc<Self>, index: usize, pi: Counter) {
         // SAFETY: the caller's promise.
-        let senders = unsafe { self.senders.at_home() };
-        if let Some((Some(unit), cq)) = senders.map(|senders| senders.place(index))
-            && !self.send_armed.load(Relaxed)
+        if let Some((unit, cq)) = unsafe { self.plain(index) }
             && unit.take_lone(pi, cq)
         {
             return;
         }
+        rare();
         // SAFETY: the caller's promise.
         unsafe { self.run_several(index) };
+    }
+
+    /// The queue at `index` and the CQ, if that queue is plain, at home and not armed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Baton::at_home`].
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the caller is the only one")]
+    unsafe fn plain(&self, index: usize) -> Option<(&mut SendUnit, &mut CqWriter)> {
+        // SAFETY: the caller's promise, and what `is_clear` vouches for.
+        unsafe {
+            if index == 0 {
+                let Senders { first, cq, .. } =
+                    self.is_clear.load(Relaxed).then(|| self.senders.assume_at_home())?;
+                return Some((first.as_mut().unwrap_unchecked(), cq));
+            }
+            let (unit, cq) = self.senders.at_home()?.place(index);
+            Some((unit.as_mut().filter(|unit| self.is_clear_for(unit))?, cq))
+        }
+    }
+
+    #[inline(always)]
+    fn is_clear_for(&self, unit: &SendUnit) -> bool {
+        unit.is_plain() && !self.send_armed.load(Relaxed)
     }
 
     /// # Safety
@@ -101,6 +129,9 @@ impl Shared {
     /// As for [`Self::run_inline`].
     #[inline(never)]
     unsafe fn run_several(self: &Arc<Self>, index: usize) {
+        if index == 0 {
+            self.is_clear.store(false, Relaxed);
+        }
         // SAFETY: the caller's promise.
         let senders = unsafe { self.senders.at_home() };
         if let Some((Some(unit), cq)) = senders.map(|senders| senders.place(index)) {
@@ -110,6 +141,9 @@ impl Shared {
                 self.raise_for_completions();
             }
             if turn == Turn::Drained {
+                if index == 0 {
+                    self.is_clear.store(self.is_clear_for(unit), Relaxed);
+                }
                 return;
             }
         }
@@ -130,6 +164,15 @@ impl Shared {
         }
     }
 
+    /// # Safety
+    ///
+    /// As for [`Baton::claim`].
+    unsafe fn claim(&self) -> Held<'_, Senders> {
+        self.is_clear.store(false, Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.senders.claim() }
+    }
+
     /// Inline, gives stalled queues a turn on the owner's thread. The group is lent while any stalls.
     ///
     /// # Safety
@@ -138,7 +181,7 @@ impl Shared {
     #[cold]
     unsafe fn retry(self: &Arc<Self>) {
         // SAFETY: the caller's promise.
-        let mut senders = unsafe { self.senders.claim() };
+        let mut senders = unsafe { self.claim() };
         let is_stalled = self.observe(&mut senders, Senders::run_all).1 != Turn::Drained;
         let was_lent = std::mem::replace(&mut senders.lent, is_stalled);
         drop(senders);
@@ -154,7 +197,7 @@ impl Shared {
     /// As for [`Self::run_inline`].
     pub(super) unsafe fn control(self: &Arc<Self>, f: impl FnOnce(&mut Senders) -> Turn) {
         // SAFETY: the caller's promise.
-        let mut senders = unsafe { self.senders.claim() };
+        let mut senders = unsafe { self.claim() };
         let needs_thread = self.observe(&mut senders, f) != Turn::Drained;
         senders.lent |= needs_thread;
         drop(senders);
@@ -263,6 +306,7 @@ pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<Grou
         receivers: Baton::new(Receivers::new(receive_cq), false).into(),
         events: spec.events.then(event_fd).transpose()?,
         watched: AtomicBool::new(false),
+        is_clear: AtomicBool::new(false),
         send_armed: AtomicBool::new(false),
         send_raised: AtomicBool::new(false),
     });
@@ -276,7 +320,10 @@ pub(super) fn create(node: &Arc<Node>, eid: Eid, spec: GroupSpec) -> Result<Grou
         }
     };
     let group = shared.clone();
-    let arm_send = move |_| group.send_armed.store(true, SeqCst);
+    let arm_send = move |_| {
+        group.is_clear.store(false, Relaxed);
+        group.send_armed.store(true, SeqCst);
+    };
     let group = shared.clone();
     // SAFETY: this is one of the group's hooks.
     let deliver = move || unsafe { group.receive(|receivers| receivers.poll(&group.node)) };

@@ -7,7 +7,7 @@ use zerocopy::FromZeros;
 
 use super::Halt;
 use super::courier::Opening;
-use super::execute::each_piece;
+use super::step::each_piece;
 use super::origin::Origin;
 use super::outbox::Outbox;
 use super::windows::Way;

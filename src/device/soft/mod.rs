@@ -42,6 +42,7 @@ mod send;
 mod serve;
 mod service;
 mod shm;
+mod step;
 mod strict;
 mod traffic;
 mod windows;

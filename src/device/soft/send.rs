@@ -24,7 +24,7 @@ use crate::sqe::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Ready, and with the default limits, which the [`quick`] paths are compiled for.
+    /// Ready, with the default limits and for any memory, as the [`quick`] paths are compiled.
     Plain,
     Ready,
     /// After a failure; it waits to be stopped.
@@ -91,7 +91,8 @@ impl SendUnit {
         executor: Executor,
     ) -> Result<Self> {
         let config = &executor.origin.node.config;
-        let ready = if config.limits == Config::LIMITS { State::Plain } else { State::Ready };
+        let is_plain = config.limits == Config::LIMITS && !config.registered_only;
+        let ready = if is_plain { State::Plain } else { State::Ready };
         Ok(Self {
             id,
             template: blank_cqe(id),
@@ -287,7 +288,7 @@ impl SendUnit {
     pub(super) fn complete(&mut self, end: Counter, ended: Ended, cq: &mut CqWriter) {
         self.ci = end;
         if ended.signalled {
-            self.executor.flush_writes();
+            self.executor.unflushed.flush();
             let index = Head::new().with_entry_idx((end - 1).0 as u16);
             let head = ({ self.template.head }.into_bits() | index.into_bits()).into();
             let mut cqe = Cqe {

@@ -40,15 +40,15 @@ impl Way {
 
     /// The path and the id as a WQE holds them, so that one comparison checks both.
     #[inline(always)]
-    fn route(&self) -> Route {
+    pub(super) fn route(&self) -> Route {
         Route::new().with_tpn(self.tpn).with_id(self.key.id)
     }
+}
 
-    /// Paths and ids are both handed out in sequence, so this spreads them well.
-    #[inline(always)]
-    fn hash(&self) -> usize {
-        self.tpn.get() as usize * 9 + self.key.id.get() as usize
-    }
+/// Paths and ids are both handed out in sequence, so this spreads them well.
+#[inline(always)]
+fn hash(route: Route) -> usize {
+    (route.into_bits() * 9 + (route.into_bits() >> 32)) as u32 as usize
 }
 
 /// A way that is kept to be compared with those of WQEs.
@@ -67,7 +67,14 @@ impl From<Way> for KnownWay {
 impl KnownWay {
     #[inline(always)]
     pub(super) fn is(&self, way: Way) -> bool {
-        self.route == way.route() && self.way.key.token == way.key.token && self.way.eid == way.eid
+        self.route == way.route() && self.has_rest_of(way)
+    }
+
+    /// Whether it is `way`, if it has that one's route.
+    #[inline(always)]
+    fn has_rest_of(&self, way: Way) -> bool {
+        let ([low, high], token) = (Eid(self.way.eid.0 ^ way.eid.0).words(), self.way.key.token);
+        low | high | u64::from(token.0 ^ way.key.token.0) == 0
     }
 }
 
@@ -90,6 +97,12 @@ impl Window {
         self.generation.get() == self.checked_generation
     }
 
+    /// Whether `way`, whose route found this window, may use it.
+    #[inline(always)]
+    pub(super) fn is_open_for(&self, way: Way) -> bool {
+        self.known.has_rest_of(way) && self.is_current()
+    }
+
     /// Checks that what was just read was the segment's. A release frees its pages, which then read
     /// as zeroes.
     #[inline(always)]
@@ -99,18 +112,11 @@ impl Window {
         if self.generation.is_live() { Ok(()) } else { Err(Status::RemoteAccessAbort) }
     }
 
-    /// The `len` bytes at `addr`, if `action` may touch them; `None` if only their owner can.
+    /// The `len` bytes at `addr`, if they are mapped here and `action` may touch them.
     #[inline(always)]
-    pub(super) fn reach(
-        &self,
-        addr: u64,
-        len: u64,
-        action: Action,
-    ) -> Result<Option<&SharedBytes>, Status> {
-        match self.data.bytes().get(addr.wrapping_sub(self.extent.addr) as usize, len as usize) {
-            Some(bytes) if self.extent.allows(action) => Ok(Some(bytes)),
-            _ => self.extent.admit(addr, len, action).map(|_| None),
-        }
+    pub(super) fn mapped(&self, addr: u64, len: u64, action: Action) -> Option<&SharedBytes> {
+        let offset = addr.wrapping_sub(self.extent.addr) as usize;
+        if self.extent.allows(action) { self.data.bytes().get(offset, len as usize) } else { None }
     }
 }
 
@@ -130,21 +136,27 @@ impl Default for Windows {
 
 impl Windows {
     #[inline(always)]
-    fn place(&self, way: &Way) -> usize {
-        way.hash() & (self.table.len() - 1)
+    fn place(&self, route: Route) -> usize {
+        hash(route) & (self.table.len() - 1)
+    }
+
+    /// The window with this path and id, whatever its token and generation.
+    #[inline(always)]
+    pub(super) fn find(&self, route: Route) -> Option<&Window> {
+        match &self.first[0] {
+            Some(window) if window.known.route == route => return Some(window),
+            Some(_) => rare(),
+            None => rare(),
+        }
+        match &self.first[1] {
+            Some(window) if window.known.route == route => Some(window),
+            _ => self.table.get(self.place(route))?.as_deref().filter(|it| it.known.route == route),
+        }
     }
 
     #[inline(always)]
-    pub(super) fn hit(&self, way: Way) -> Option<&Window> {
-        let window = match &self.first {
-            [Some(window), _] | [_, Some(window)] if window.known.is(way) => window,
-            _ => {
-                rare();
-                let window = self.table.get(self.place(&way))?.as_deref();
-                window.filter(|window| window.known.is(way))?
-            }
-        };
-        window.is_current().then_some(window)
+    fn hit(&self, way: Way) -> Option<&Window> {
+        self.find(way.route()).filter(|window| window.is_open_for(way))
     }
 
     #[inline(always)]
@@ -157,9 +169,12 @@ impl Windows {
 
     #[cold]
     fn miss(&mut self, way: Way, origin: &mut Origin) -> Result<(), Halt> {
-        let place = self.place(&way);
+        let route = way.route();
+        let place = self.place(route);
         // Released segments would otherwise stay mapped, one in each place.
-        self.first.iter_mut().for_each(|held| drop(held.take_if(|held| !held.is_current())));
+        // And one with this route, but another token, would hide the new one.
+        let must_go = |held: &mut Window| !held.is_current() || held.known.route == route;
+        self.first.iter_mut().for_each(|held| drop(held.take_if(must_go)));
         if !self.table[place].as_deref().is_some_and(Window::is_current) {
             self.table.iter_mut().for_each(|held| drop(held.take_if(|held| !held.is_current())));
         }
@@ -168,13 +183,13 @@ impl Windows {
             *empty = Some(window);
             return Ok(());
         }
-        let is_rival = |held: &Window| held.is_current() && held.known.way.hash() != way.hash();
+        let is_rival = |held: &Window| held.is_current() && hash(held.known.route) != hash(route);
         while self.table.len() < MAX_WINDOWS
-            && self.table[self.place(&way)].as_deref().is_some_and(is_rival)
+            && self.table[self.place(route)].as_deref().is_some_and(is_rival)
         {
             self.double();
         }
-        let place = self.place(&way);
+        let place = self.place(route);
         self.table[place] = Some(Box::new(window));
         Ok(())
     }
@@ -183,7 +198,7 @@ impl Windows {
         let empty = std::iter::repeat_with(|| None).take(2 * self.table.len()).collect();
         let windows = std::mem::replace(&mut self.table, empty).into_iter().flatten();
         for window in windows.filter(|window| window.is_current()) {
-            let place = self.place(&window.known.way);
+            let place = self.place(window.known.route);
             self.table[place] = Some(window);
         }
     }

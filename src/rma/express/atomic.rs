@@ -1,5 +1,6 @@
 //! Atomics. Each picks its WQE as if the device had them all: the queue refuses one that it lacks.
 
+use super::Posted;
 use crate::hint::rare;
 use crate::rma::amo::{Attempt, RawAmo};
 use crate::rma::lane::Open;
@@ -12,15 +13,17 @@ use crate::sqe::{Flags, Limits, Payload, Request, Sge};
 impl Open<'_> {
     /// An attempt that guessed wrong has changed nothing, so this gives up after one.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::rma) fn fetch_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<u64> {
+    pub(in crate::rma) fn fetch_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<Posted<u64>> {
         let guess = amo.narrow(self.link.state.guess(word.addr));
         let (attempt, mut old) = (amo.attempt(word.addr, guess, &Limits::FORMAT), 0_u64);
         let cell = [Sge::new((&raw mut old).expose_provenance() as u64, amo.width as u32)];
         let request = Request::new(attempt.op, word.target, Payload::Sges(&cell));
         // SAFETY: `old` outlives the call.
-        unsafe { self.call_quickly(request.with_flags(self.flags)) }?;
+        if let Err(failed) = unsafe { self.call_quickly(request.with_flags(self.flags)) }? {
+            return Some(Err(failed));
+        }
         let old = amo.narrow(old);
-        self.has_happened(attempt, amo, word, old).then_some(old)
+        self.has_happened(attempt, amo, word, old).then_some(Ok(old))
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -62,7 +65,7 @@ impl Open<'_> {
         amo: RawAmo,
         word: Span,
     ) -> Option<()> {
-        let (memory, true) = near.resolve(self.heap, self.books.takes_any_memory).ok()? else {
+        let (memory, true) = near.resolve(&self.world.heap, self.books.takes_any_memory).ok()? else {
             return None;
         };
         // SAFETY: `Near::resolve` has found that the memory can stay with the device.

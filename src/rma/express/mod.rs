@@ -8,13 +8,23 @@
 mod atomic;
 mod movement;
 
+use std::sync::Arc;
+
 use super::Context;
-use super::lane::{Mode, Open};
+use super::context::World;
+use super::lane::{Books, Lane, Mode, Open, id};
 use super::ledger::Ticket;
 use super::remote::Remote;
 use super::sym::Span;
-use crate::qp_table::{Route, Routing};
+use crate::hint::rare;
+use crate::qp_table::{Link, Route, Routing};
 use crate::sqe::{Flags, Request};
+
+/// How an operation that was posted has fared.
+pub(super) type Posted<T> = Result<T, Failed>;
+
+/// Its error is in the books, where it costs the usual path no registers.
+pub(super) struct Failed;
 
 /// The value, if there is one. Only errors that own no memory come here, and forgetting one spares
 /// the compiler from building it for a destructor.
@@ -24,21 +34,28 @@ pub(super) fn or_detour<T, E>(result: Result<T, E>) -> Option<T> {
 }
 
 impl<R: Routing> Context<R> {
-    /// The queue of a route, if it has been made and a relaxed WQE can go onto it.
+    /// The queue of a route, if it has been made.
     #[inline(always)]
     pub(super) fn express(&mut self, route: Route) -> Option<Open<'_>> {
-        let (place, link) = self.table.existing(route)?;
-        let (books, heap) = (&mut self.books, &self.world.heap);
-        let is_open = match link.state.mode {
-            Mode::Streaming => true,
-            Mode::Idle => !books.agenda.has_fenced(),
-            _ => false,
-        };
-        is_open.then_some(Open { link, place, flags: Flags::RELAXED, books, heap })
+        let link = self.table.existing(route)?;
+        Some(Open { link, flags: Flags::RELAXED, books: &mut self.books, world: &self.world })
     }
 }
 
 impl Open<'_> {
+    /// Whether the queue is idle, if a relaxed WQE can go onto it.
+    #[inline(always)]
+    pub(super) fn admit_quickly(&self) -> Option<bool> {
+        if matches!(self.link.state.mode, Mode::Streaming) {
+            return Some(false);
+        }
+        if matches!(self.link.state.mode, Mode::Idle) && !self.books.agenda.has_fenced() {
+            return Some(true);
+        }
+        rare();
+        None
+    }
+
     /// Where a span is at the PE, if its segment has been imported and holds it.
     #[inline(always)]
     pub(super) fn known_remote(&self, span: Span) -> Option<Remote> {
@@ -59,19 +76,18 @@ impl Open<'_> {
         ticket: Option<Ticket>,
         make: impl Fn(&Self) -> Option<Request<'r>>,
     ) -> Option<()> {
-        let is_idle = matches!(self.link.state.mode, Mode::Idle);
+        let is_idle = self.admit_quickly()?;
         // Each write is compiled for its own flags.
         if (is_idle || ticket.is_some()) && !self.books.is_holding {
             // SAFETY: the caller's promise.
             unsafe { self.write_quickly(ticket, make(self)?, true) }?;
+            self.books.activate(self.link);
+            self.link.pair.ring();
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.write_quickly(ticket, make(self)?, false) }?;
+            self.ring_or_hold();
         }
-        if is_idle {
-            self.books.activate(self.place, &mut self.link.state);
-        }
-        self.ring_or_hold();
         Some(())
     }
 
@@ -87,32 +103,36 @@ impl Open<'_> {
     ) -> Option<()> {
         request.flags.cqe = cqe;
         // SAFETY: the caller's promise.
-        or_detour(unsafe { self.link.pair.write::<true>(self.link.state.id(ticket), request) })
+        or_detour(unsafe { self.link.pair.write::<true>(id(ticket, 0), request) })
     }
 
     /// Posts a request and waits for it. A queue that was idle stays so, unless it has to wait.
-    /// If the request fails, the long way only reports that.
     ///
     /// # Safety
     ///
     /// Its SGEs must be valid until this returns.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn call_quickly(&mut self, request: Request<'_>) -> Option<()> {
-        if !self.books.takes_any_memory {
+    unsafe fn call_quickly(&mut self, request: Request<'_>) -> Option<Posted<()>> {
+        if self.admit_quickly().is_none() || !self.books.takes_any_memory {
             return None;
         }
         // SAFETY: the caller's promise, and the call is finished before this returns.
         let is_done = or_detour(unsafe { self.link.pair.start_call::<true>(request) })?;
-        if is_done { Some(()) } else { self.apart().finish_call() }
-    }
-
-    #[inline(never)]
-    fn finish_call(&mut self) -> Option<()> {
-        let outcome = self.link.pair.finish_call();
-        if matches!(self.link.state.mode, Mode::Idle) {
-            self.books.activate(self.place, &mut self.link.state);
+        if is_done {
+            return Some(Ok(()));
         }
-        self.books.express_error = self.after(outcome).err();
-        self.books.express_error.is_none().then_some(())
+        rare();
+        Some(finish_call(self.link, self.books, self.world))
     }
+}
+
+#[inline(never)]
+fn finish_call(link: &mut Link<Lane>, books: &mut Books, world: &Arc<World>) -> Posted<()> {
+    let outcome = link.pair.finish_call();
+    books.activate(link);
+    let outcome = Open { link, flags: Flags::RELAXED, books, world }.after(outcome);
+    outcome.map_err(|error| {
+        books.express_error = Some(error);
+        Failed
+    })
 }

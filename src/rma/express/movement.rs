@@ -1,6 +1,6 @@
 //! Transfers.
 
-use super::or_detour;
+use super::{Posted, or_detour};
 use crate::mapping::Borrowed;
 use crate::rma::lane::Open;
 use crate::rma::movement::{Movement, fuse};
@@ -21,9 +21,9 @@ impl Open<'_> {
     /// [`Self::run`] by the express way. Each form of payload has its own copy of all the steps,
     /// or the target would be loaded before they part, and be spilled.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::rma) fn run_quickly(&mut self, movement: Movement<'_>) -> Option<()> {
+    pub(in crate::rma) fn run_quickly(&mut self, movement: Movement<'_>) -> Option<Posted<()>> {
         let (memory, can_stay) =
-            movement.near.resolve(self.heap, self.books.takes_any_memory).ok()?;
+            movement.near.resolve(&self.world.heap, self.books.takes_any_memory).ok()?;
         if let Borrowed::Plain(bytes) = memory {
             if let Ok(word) = <&[u8; 8]>::try_from(bytes) {
                 // SAFETY: an inline request names no memory.
@@ -53,7 +53,7 @@ impl Open<'_> {
         movement: Movement<'_>,
         memory: Borrowed<'_>,
         payload: Payload<'_>,
-    ) -> Option<()> {
+    ) -> Option<Posted<()>> {
         // SAFETY: the caller's promise.
         unsafe {
             self.post_quickly(
@@ -63,7 +63,7 @@ impl Open<'_> {
             )
         }?;
         self.flying(movement.ticket);
-        Some(())
+        Some(Ok(()))
     }
 
     /// The one WQE of a movement whose `payload` is `memory`, if its segments have been imported.

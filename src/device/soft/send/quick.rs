@@ -4,14 +4,42 @@
 //! has no such shape, or meets anything unusual, is left untouched for [`SendUnit::take`].
 
 use super::shape::{Form, Shape};
-use super::{SendUnit, State, decode};
-use crate::device::soft::Config;
+use super::{SendUnit, State};
 use crate::device::soft::completions::CqWriter;
-use crate::sqe::layout::Control;
+use crate::hint::rare;
+use crate::sqe::layout::Route;
 use crate::sqe::{Counter, Opcode};
 
+/// Returns through the code of the first of these shapes that fits the unit's next WQE, if any does
+/// and that many blocks have been rung: with `LONE`, exactly that many.
+macro_rules! return_if_shaped {
+    ($unit:ident, $pi:ident, $cq:ident, $($blocks:literal: $($opcode:ident $form:ident $(($len:literal))? $(.$kind:ident())?),*;)*) => {
+        let (first, waiting) = ($unit.ring.slot($unit.ci), $pi - $unit.ci);
+        let control = first.read(0);
+        $(if waiting == $blocks || (!LONE && waiting > $blocks) {$({
+            const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form $(($len))?, $blocks)$(.$kind())?;
+            #[inline(never)]
+            fn run(unit: &mut SendUnit, control: u64, cq: &mut CqWriter, pi: Counter) -> bool {
+                unit.take_run::<$blocks>(SHAPE, control, cq, pi)
+            }
+            if SHAPE.fits(control, |word| first.read(word)) {
+                return match LONE {
+                    true => $unit.take_shape::<$blocks, true>(SHAPE, control, $cq),
+                    false => run($unit, control, $cq, $pi),
+                };
+            }
+        })*})*
+    };
+}
+
 impl SendUnit {
-    /// Tries to run the next WQE, if it is the only one before `pi`. Returns whether it ran.
+    #[inline(always)]
+    pub(in crate::device::soft) fn is_plain(&self) -> bool {
+        self.state == State::Plain
+    }
+
+    /// Tries to run the next WQE of a plain queue, if it is the only one before `pi`. Returns whether
+    /// it ran. Only the thread that writes the ring may call this.
     #[inline(always)]
     pub(in crate::device::soft) fn take_lone(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
         self.take_quickly::<true>(pi, cq)
@@ -21,51 +49,32 @@ impl SendUnit {
     /// any ran.
     #[inline(always)]
     pub(super) fn take_alike(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        self.take_quickly::<false>(pi, cq)
+        self.is_plain() && self.take_quickly::<false>(pi, cq)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_quickly<const LONE: bool>(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        if self.state != State::Plain || !cq.has_known_room() {
+        if !cq.has_known_room() {
+            rare();
             return false;
         }
-        let (first, waiting) = (self.ring.slot(self.ci), pi - self.ci);
-        let are_rung = |blocks| if LONE { blocks == waiting } else { blocks <= waiting };
-        let control = first.read(0);
-        /// Returns through the code of the first of these shapes that fits, if any does.
-        macro_rules! shapes {
-            ($opcode:ident: $($form:ident in $blocks:literal $($kind:ident)?),*) => {{$({
-                const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form, $blocks)$(.$kind())?;
-                #[inline(never)]
-                fn one(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
-                    unit.take_shape::<$blocks>(SHAPE, control, cq)
-                }
-                #[inline(never)]
-                fn run(unit: &mut SendUnit, control: u64, cq: &mut CqWriter, pi: Counter) -> bool {
-                    unit.take_run::<$blocks>(SHAPE, control, cq, pi)
-                }
-                if SHAPE.fits(control, |word| first.read(word)) && are_rung($blocks) {
-                    return if LONE { one(self, control, cq) } else { run(self, control, cq, pi) };
-                }
-            })*}};
+        return_if_shaped! { self, pi, cq,
+            1: Write Word(8), Read WordSge(8);
+            2: Faa WordSge(8), Cas WordSge(8);
         }
-        shapes!(Write: Word in 1);
-        match Control::from(control).opcode() {
-            code if code == Opcode::Write as u8 => {
-                shapes!(Write: OneSge in 1, Inline in 1, Inline in 2, Inline in 3, Inline in 4);
-                shapes!(Write: OneSge in 1 reducing, Inline in 1 reducing);
-            }
-            code if code == Opcode::Read as u8 => shapes!(Read: WordSge in 1, OneSge in 1),
-            code if code == Opcode::Faa as u8 => shapes!(Faa: WordSge in 2, OneSge in 2),
-            code if code == Opcode::Cas as u8 => shapes!(Cas: WordSge in 2, OneSge in 2),
-            code if code == Opcode::WriteNotify as u8 => {
-                shapes!(WriteNotify: Word in 2, OneSge in 2, Inline in 2)
-            }
-            code if code == Opcode::Send as u8 => {
-                shapes!(Send: Word in 1, Inline in 1, OneSge in 1)
-            }
-            code if code == Opcode::Nop as u8 => shapes!(Nop: Nothing in 1),
-            _ => {}
+        self.take_rarer::<LONE>(pi, cq)
+    }
+
+    /// Apart, or the compiler would make one slow table of all the shapes.
+    #[inline(never)]
+    fn take_rarer<const LONE: bool>(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
+        return_if_shaped! { self, pi, cq,
+            1: Write OneSge, Write Word(4), Read WordSge(4), Read OneSge, Write Inline, Nop Nothing,
+                Send Word(8), Send Inline, Send OneSge, Write OneSge.reducing(), Write Inline.reducing();
+            2: WriteNotify Word(8), Faa WordSge(4), Cas WordSge(4), Faa OneSge, Cas OneSge,
+                Write Inline, WriteNotify OneSge, WriteNotify Inline;
+            3: Write Inline;
+            4: Write Inline;
         }
         false
     }
@@ -80,7 +89,7 @@ impl SendUnit {
         pi: Counter,
     ) -> bool {
         let start = self.ci;
-        while self.take_shape::<BLOCKS>(shape, control, cq)
+        while self.take_shape::<BLOCKS, false>(shape, control, cq)
             && pi - self.ci >= BLOCKS as u32
             && cq.has_known_room()
         {
@@ -95,23 +104,41 @@ impl SendUnit {
 
     /// Runs the next WQE, whose first word is `control`, if the rest of it has this shape too.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_shape<const BLOCKS: usize>(
+    fn take_shape<const BLOCKS: usize, const LONE: bool>(
         &mut self,
         shape: Shape,
         control: u64,
         cq: &mut CqWriter,
     ) -> bool {
         let (ci, slots) = (self.ci, self.ring.slots());
-        let word = |index: usize| slots.at(ci + (index / 8) as u32).read(index % 8);
-        let Some((blocks, outline)) = shape.fetch::<BLOCKS>(control, word) else { return false };
-        let outcome = decode(
-            outline,
-            &blocks,
-            &Config::LIMITS,
-            #[inline(always)]
-            |request, len| self.executor.run::<true>(request, len),
-        );
-        let Ok(ended) = outcome else { return false };
+        let word = |index: usize| {
+            let slot = slots.at(ci + (index / 8) as u32);
+            if LONE { slot.read_own(index % 8) } else { slot.read(index % 8) }
+        };
+        let route = Route::from(word(1));
+        let ended = if shape.is_one_step() {
+            let Some(aimed) = self.executor.aim(route.with_sge_num(0).with_len_high(0)) else {
+                rare();
+                return false;
+            };
+            shape.decode::<BLOCKS>(
+                (control, route),
+                word,
+                #[inline(always)]
+                |request, len| aimed.run(request, len),
+            )
+        } else {
+            shape.decode::<BLOCKS>(
+                (control, route),
+                word,
+                #[inline(always)]
+                |request, len| self.executor.run::<true>(request, len),
+            )
+        };
+        let Some(ended) = ended else {
+            rare();
+            return false;
+        };
         self.complete(ci + BLOCKS as u32, ended, cq);
         true
     }

@@ -1,16 +1,18 @@
 //! The shapes of WQE that the executor is specialised for.
 
+use super::{Ended, decode};
+use crate::device::soft::{Config, Halt};
 use crate::sqe::layout::{Control, Route};
-use crate::sqe::{Block, JettyType, Opcode, Outline, Sge};
+use crate::sqe::{Block, JettyType, Opcode, Outline, Request, Sge};
 
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Nothing,
     OneSge,
-    /// One SGE of 8 bytes.
-    WordSge,
-    /// 8 inline bytes.
-    Word,
+    /// One SGE of this many bytes, for a target with a token.
+    WordSge(u16),
+    /// This many inline bytes, at most 8, for a target with a token.
+    Word(u16),
     /// Any inline bytes that make the WQE as long as its shape.
     Inline,
 }
@@ -36,8 +38,12 @@ impl Shape {
             _ => (mask.with_jetty_type(0b11), control.with_jetty_type(JettyType::Jetty as u8)),
         };
         let (mask, control) = match form {
-            Form::Nothing | Form::OneSge | Form::WordSge => (mask, control),
-            Form::Word => (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(8)),
+            Form::Word(_) | Form::WordSge(_) => (mask.with_token_en(true), control.with_token_en(true)),
+            _ => (mask, control),
+        };
+        let (mask, control) = match form {
+            Form::Nothing | Form::OneSge | Form::WordSge(_) => (mask, control),
+            Form::Word(len) => (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(len)),
             Form::Inline => (mask, control.with_inline(true)),
         };
         Self { opcode, form, blocks, mask: mask.into_bits(), control: control.into_bits() }
@@ -53,7 +59,7 @@ impl Shape {
     pub(super) fn fits(self, control: u64, word: impl Fn(usize) -> u64) -> bool {
         control & self.mask == self.control
             && match self.form {
-                Form::WordSge => word(self.opcode.payload_offset() / 8) as u32 == 8,
+                Form::WordSge(len) => word(self.opcode.payload_offset() / 8) as u32 == u32::from(len),
                 Form::Inline => self.is_as_long(Control::from(control).inline_len().into()),
                 _ => true,
             }
@@ -64,30 +70,48 @@ impl Shape {
         self.opcode.blocks(inline_bytes) == self.blocks
     }
 
-    /// The WQE that starts with a `control` that fits, and its outline, if it has this shape.
-    /// `word` reads its other words, each at most once.
+    /// Whether it is a write, a read or an atomic and no more.
     #[inline(always)]
-    pub(super) fn fetch<const BLOCKS: usize>(
+    pub(super) fn is_one_step(self) -> bool {
+        matches!(self.opcode, Opcode::Write | Opcode::Read | Opcode::Faa | Opcode::Cas)
+    }
+
+    /// [`decode`] for the WQE that starts with `head`, whose control fits, if it has this shape and
+    /// succeeds. `word` reads its other words, each at most once.
+    #[inline(always)]
+    pub(super) fn decode<const BLOCKS: usize>(
         self,
-        control: u64,
+        head: (u64, Route),
+        word: impl Fn(usize) -> u64,
+        run: impl FnOnce(&Request<'_>, u64) -> Result<(), Halt>,
+    ) -> Option<Ended> {
+        let (blocks, outline) = self.fetch::<BLOCKS>(head, word)?;
+        decode(outline, &blocks, &Config::LIMITS, run).ok()
+    }
+
+    #[inline(always)]
+    fn fetch<const BLOCKS: usize>(
+        self,
+        (control, route): (u64, Route),
         word: impl Fn(usize) -> u64,
     ) -> Option<([Block; BLOCKS], Outline)> {
         let (mut blocks, payload) = ([Block::default(); BLOCKS], self.opcode.payload_offset() / 8);
-        // The same value, in a form that tells the compiler which bits are known.
-        blocks[0].0[0] = control & !self.mask | self.control;
-        for index in 1..self.words() {
+        // Less a field that nothing reads, in a form that tells the compiler which bits are known.
+        blocks[0].0[0] = Control::from(control & !self.mask).with_bb_idx(0).into_bits() | self.control;
+        blocks[0].0[1] = route.into();
+        for index in 2..self.words() {
             blocks[index / 8].0[index % 8] = word(index);
         }
-        let has_one_sge = Route::from(blocks[0].0[1]).sge_num() == 1;
+        let has_one_sge = route.sge_num() == 1;
         let inline_len = blocks[0].control().inline_len().into();
         let (inline, payload_bytes) = match self.form {
             Form::Nothing => (false, 0),
             Form::OneSge if has_one_sge => (false, size_of::<Sge>()),
-            Form::WordSge if has_one_sge && blocks[payload / 8].0[payload % 8] as u32 == 8 => {
-                blocks[payload / 8].0[payload % 8] = 8;
+            Form::WordSge(len) if has_one_sge && blocks[payload / 8].0[payload % 8] as u32 == u32::from(len) => {
+                blocks[payload / 8].0[payload % 8] = len.into();
                 (false, size_of::<Sge>())
             }
-            Form::Word | Form::Inline if self.is_as_long(inline_len) => (true, inline_len),
+            Form::Word(_) | Form::Inline if self.is_as_long(inline_len) => (true, inline_len),
             _ => return None,
         };
         let reduces = Control::from(self.control).udf();
@@ -100,9 +124,9 @@ impl Shape {
         let payload = match (self.form, self.opcode) {
             (Form::Nothing, _) => return 1,
             (Form::Inline, _) => return 8 * self.blocks,
-            (Form::Word, _) => 1,
+            (Form::Word(_), _) => 1,
             (_, Opcode::Faa) => 3,
-            (Form::WordSge, Opcode::Cas) => 4,
+            (Form::WordSge(_), Opcode::Cas) => 4,
             (_, Opcode::Cas) => 6,
             _ => 2,
         };
