@@ -4,7 +4,7 @@ use std::{fmt, mem};
 
 use udma::rma::{self, Heap, Plain, Sym};
 
-use crate::call::Call;
+use crate::call::{Call, rare};
 
 #[derive(Clone, Copy)]
 struct Region {
@@ -55,12 +55,12 @@ impl Memory {
         if let Some(bytes) = self.heap.part(address, len) {
             return bytes;
         }
-        let region = match self.variables.part(address, len) {
-            Some(bytes) => return bytes,
-            None => self.elsewhere(call, address, len),
-        };
-        // So that a constant length stays one.
-        call.check(region.part(0, len))
+        rare();
+        // Each arm ends in `part`, so that a constant length stays one.
+        match self.variables.part(address, len) {
+            Some(bytes) => bytes,
+            None => call.check(self.elsewhere(call, address, len).part(0, len)),
+        }
     }
 
     #[cold]

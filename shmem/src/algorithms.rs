@@ -71,36 +71,57 @@ impl Meeting<'_> {
         self.rounds().filter(|_| mail.is_none()).try_for_each(|round| self.reclaim(round))
     }
 
+    /// Reads each member's `len` bytes of `source`, in order, into the array that `dest` gives for
+    /// their total. It takes no rounds, but reaches every member.
+    pub fn collect_directly(
+        &mut self,
+        source: impl Fn(usize) -> Sym<u8>,
+        len: usize,
+        dest: impl Fn(usize) -> Sym<u8>,
+    ) -> Result<()> {
+        self.set_tally(len)?;
+        self.sync()?;
+        let mut start = 0;
+        for member in 0..self.group.size {
+            let len = self.tally_of(member)?;
+            self.queues.get_nbi(
+                dest(start + len).slice(start..)?,
+                source(len),
+                self.group.pe(member),
+            )?;
+            start += len;
+        }
+        self.queues.quiet()?;
+        self.sync()?;
+        self.set_tally(0)
+    }
+
     /// Runs `then` while [`Self::sum_before`] can tell the running sums of the members' `len`.
     pub fn with_sums(
         &mut self,
         len: usize,
         then: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (tally, mut sum) = (self.tally()?, len as u64);
-        self.queues.heap().view(tally)?.set(0, sum)?;
+        let mut sum = len;
+        self.set_tally(sum)?;
         for round in self.rounds() {
             self.offer(round)?;
             self.accept(round)?;
             if let Some(member) = self.me.checked_sub(1 << round) {
-                sum += self.sum_before(member + 1)? as u64;
+                sum += self.tally_of(member)?;
             }
             self.release(round)?;
             self.reclaim(round)?;
-            self.queues.heap().view(tally)?.set(0, sum)?;
+            self.set_tally(sum)?;
         }
         self.sync()?;
         then(self)?;
         self.sync()?;
-        self.queues.heap().view(tally)?.set(0, 0)
+        self.set_tally(0)
     }
 
     pub fn sum_before(&mut self, member: usize) -> Result<usize> {
-        let Some(previous) = member.checked_sub(1) else { return Ok(0) };
-        let mut sum = [0];
-        let tally = self.tally()?;
-        self.queues.get(&mut sum, tally, self.group.pe(previous))?;
-        Ok(sum[0] as usize)
+        member.checked_sub(1).map_or(Ok(0), |previous| self.tally_of(previous))
     }
 
     /// Runs `read` on each member and its PE while all are in the call. Each starts with itself, so

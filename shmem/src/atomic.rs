@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use udma::rma::{Amo, AtomicValue, Local, Plain};
 
 use crate::call::Call;
-use crate::context::CtxHandle;
+use crate::context::{CtxHandle, hot};
 
 /// The same bits as another type.
 #[inline]
@@ -26,11 +26,7 @@ macro_rules! atomics {
             ctx: CtxHandle,
             call: Call,
         ) -> $result {
-            ctx.hot(
-                call,
-                pe,
-                #[inline(always)]
-                move |queues, memory, pe| queues.$method(memory.array::<T>(call, word, 1), $amo, pe),
+            hot!(ctx, call, pe, |queues, memory, pe| queues.$method(memory.array::<T>(call, word, 1), $amo, pe)
             )
         }
     )*};
@@ -40,20 +36,12 @@ atomics! {
     fetch() -> T = fetch(Amo::Fetch);
     fetch_add(value: T) -> T = fetch(Amo::Add(value));
     compare_swap(expected: T, value: T) -> T = fetch(Amo::CompareSwap { expected, value });
+    swap(value: T) -> T = fetch(Amo::Set(value));
+    fetch_and(value: T) -> T = fetch(Amo::And(value));
+    fetch_or(value: T) -> T = fetch(Amo::Or(value));
+    fetch_xor(value: T) -> T = fetch(Amo::Xor(value));
     set(value: T) -> () = update(Amo::Set(value));
     add(value: T) -> () = update(Amo::Add(value));
-}
-
-/// Runs any atomic, and returns the old value.
-#[inline]
-pub fn run<T: AtomicValue>(
-    word: *const u8,
-    amo: Amo<T>,
-    pe: c_int,
-    ctx: CtxHandle,
-    call: Call,
-) -> T {
-    ctx.on(call, pe, |queues, memory, pe| queues.fetch(memory.array(call, word, 1), amo, pe))
 }
 
 /// Starts an atomic, whose old value is in `fetched` after a quiet.

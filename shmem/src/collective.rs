@@ -33,6 +33,9 @@ pub enum Root {
     OnlySends,
 }
 
+/// Up to this many members, reading each one costs less than the rounds that would sum their lengths.
+const FEW: usize = 16;
+
 impl Party {
     fn bytes(self, address: *const u8, len: usize) -> Sym<u8> {
         Runtime::get(self.call).memory.bytes(self.call, address, len)
@@ -79,6 +82,10 @@ impl Party {
     #[inline(never)]
     #[expect(clippy::redundant_closure_for_method_calls, reason = "a path would fix the lifetime")]
     pub fn collect(self, dest: *mut u8, source: *const u8, len: usize) -> c_int {
+        if self.group.size <= FEW {
+            let (source, dest) = (|len| self.bytes(source, len), |len| self.bytes(dest, len));
+            return self.meet(|meeting| meeting.collect_directly(source, len, dest));
+        }
         let source = self.bytes(source, len);
         self.meet(|meeting| {
             meeting.with_sums(len, |meeting| {

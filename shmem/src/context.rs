@@ -15,6 +15,19 @@ use crate::group::Group;
 use crate::runtime::Runtime;
 use crate::team::TeamHandle;
 
+/// [`CtxHandle::on`], with a second copy of the operation for [`CtxHandle::serial`]. A closure would
+/// have to be in memory for both.
+macro_rules! hot {
+    ($ctx:ident, $call:ident, $pe:expr, |$queues:ident, $memory:pat_param, $at:pat_param| $operation:expr) => {
+        // SAFETY: operations never nest.
+        match unsafe { $ctx.serial($pe) } {
+            Some(($queues, $memory, $at)) => $call.check($operation),
+            None => $ctx.on($call, $pe, move |$queues, $memory, $at| $operation),
+        }
+    };
+}
+pub(crate) use hot;
+
 /// `shmem_ctx_t`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -69,30 +82,26 @@ impl CtxHandle {
     const INVALID: Self = Self(ptr::null());
     pub const DEFAULT: Self = Self(ptr::without_provenance(1));
 
-    /// [`Self::on`], with a second copy of `operation` that has nothing to look up or lock: for the
-    /// default context of a program whose calls never overlap.
+    /// The queues, the memory and the PE, where there is nothing to look up or lock: for the default
+    /// context of a program whose calls never overlap.
+    ///
+    /// # Safety
+    ///
+    /// The result must not outlive the call, in which no other may be in use.
     #[inline(always)]
-    pub fn hot<T>(
+    pub unsafe fn serial(
         self,
-        call: Call,
         pe: c_int,
-        operation: impl FnOnce(&mut Context, &Memory, usize) -> rma::Result<T>,
-    ) -> T {
+    ) -> Option<(&'static mut Context, &'static Memory, usize)> {
         if self == Self::DEFAULT
             && let Ok(pe) = usize::try_from(pe)
-            // SAFETY: operations never nest.
+            // SAFETY: the caller's promise.
             && let Some((runtime, queues)) = unsafe { Runtime::serial() }
         {
-            return call.check(operation(queues, &runtime.memory, pe));
+            return Some((queues, &runtime.memory, pe));
         }
         rare();
-        // Only this copy of the closure has to be in memory.
-        self.on(
-            call,
-            pe,
-            #[inline(always)]
-            move |queues, memory, pe| operation(queues, memory, pe),
-        )
+        None
     }
 
     /// Runs `operation` on this context's queues, with the world's number for `pe`.
@@ -187,18 +196,13 @@ pub unsafe fn team(call: Call, handle: CtxHandle, out: *mut TeamHandle) -> c_int
 #[inline]
 pub fn fence(call: Call, ctx: CtxHandle) {
     if ctx != CtxHandle::INVALID {
-        ctx.hot(call, 0, |queues, _, _| queues.fence());
+        hot!(ctx, call, 0, |queues, _, _| queues.fence());
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn quiet(call: Call, ctx: CtxHandle) {
     if ctx != CtxHandle::INVALID {
-        ctx.hot(
-            call,
-            0,
-            #[inline(always)]
-            |queues, _, _| queues.quiet(),
-        );
+        hot!(ctx, call, 0, |queues, _, _| queues.quiet());
     }
 }

@@ -161,9 +161,15 @@ impl Meeting<'_> {
             .try_for_each(|round| self.offer(round).and_then(|()| self.accept(round)).map(drop))
     }
 
-    /// A word that the others may read.
-    pub fn tally(&self) -> Result<Sym<u64>> {
-        self.words.at(TALLY)
+    /// Sets the word that the others may read.
+    pub fn set_tally(&mut self, tally: usize) -> Result<()> {
+        self.queues.heap().view(self.words)?.set(TALLY, tally as u64)
+    }
+
+    pub fn tally_of(&mut self, member: usize) -> Result<usize> {
+        let mut tally = [0];
+        self.queues.get(&mut tally, self.words.at(TALLY)?, self.group.pe(member))?;
+        Ok(tally[0] as usize)
     }
 
     /// Empty mailboxes for this call, if `len` bytes fit one.

@@ -8,7 +8,7 @@ use udma::rma::{Local, Signal, Strides};
 use crate::address::Memory;
 use crate::call::Call;
 use crate::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
-use crate::context::CtxHandle;
+use crate::context::{CtxHandle, hot};
 
 #[inline(never)]
 pub fn put_word<const N: usize>(
@@ -18,12 +18,7 @@ pub fn put_word<const N: usize>(
     ctx: CtxHandle,
     call: Call,
 ) {
-    ctx.hot(
-        call,
-        pe,
-        #[inline(always)]
-        move |queues, memory, pe| queues.put(memory.bytes(call, dest, N), &word, pe),
-    )
+    hot!(ctx, call, pe, |queues, memory, pe| queues.put(memory.bytes(call, dest, N), &word, pe))
 }
 
 #[inline(never)]
@@ -33,15 +28,10 @@ pub fn get_word<const N: usize>(
     ctx: CtxHandle,
     call: Call,
 ) -> [u8; N] {
-    ctx.hot(
-        call,
-        pe,
-        #[inline(always)]
-        move |queues, memory, pe| {
-            let mut word = [0; N];
-            queues.get(&mut word, memory.bytes(call, source, N), pe).map(|()| word)
-        },
-    )
+    hot!(ctx, call, pe, |queues, memory, pe| {
+        let mut word = [0; N];
+        queues.get(&mut word, memory.bytes(call, source, N), pe).map(|()| word)
+    })
 }
 
 /// Defines transfers of any length, whose entry points send the usual words to `$word` instead.
@@ -51,15 +41,11 @@ macro_rules! transfers {
         pub unsafe fn $name($far: *const u8, $near: *const u8, len: usize, pe: c_int, ctx: CtxHandle, call: Call) {
             #[inline(never)]
             unsafe fn any(far: *const u8, near: *const u8, len: usize, pe: c_int, ctx: CtxHandle, call: Call) {
-                ctx.hot(
-                    call,
-                    pe,
-                    #[inline(always)]
-                    move |$queues, memory, $pe| {
+                hot!(ctx, call, pe, |$queues, memory, $pe| {
                         let ($far, $near) = (memory.bytes(call, far, len), call.array(near, len));
                         // SAFETY: by the contract the buffer is the call's until it is complete.
                         unsafe { $any }
-                    },
+                    }
                 )
             }
             // SAFETY: the contract.
@@ -113,16 +99,11 @@ unsafe fn start_get<const N: usize>(
     ctx: CtxHandle,
     call: Call,
 ) {
-    ctx.hot(
-        call,
-        pe,
-        #[inline(always)]
-        move |queues, memory, pe| {
-            // SAFETY: by the contract the buffer is the call's until a quiet.
-            let near = unsafe { Local::borrowed(ptr::slice_from_raw_parts(near, N)) };
-            queues.get_nbi(near, memory.bytes(call, far, N), pe)
-        },
-    )
+    hot!(ctx, call, pe, |queues, memory, pe| {
+        // SAFETY: by the contract the buffer is the call's until a quiet.
+        let near = unsafe { Local::borrowed(ptr::slice_from_raw_parts(near, N)) };
+        queues.get_nbi(near, memory.bytes(call, far, N), pe)
+    })
 }
 
 /// A signal's address, value and operator.

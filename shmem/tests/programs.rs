@@ -62,7 +62,8 @@ fn transfers_atomics_waits_and_locks_work() {
 
 #[test]
 fn collectives_work_on_teams_of_any_size() {
-    Program::build("collectives.c").passes(&[1, 6], "");
+    // A collect changes its method above 16 members.
+    Program::build("collectives.c").passes(&[1, 6, 18], "");
 }
 
 #[test]

@@ -148,10 +148,17 @@ impl<'a, T> Slots<'a, T> {
         unsafe { self.first.add(self.depth.index(at)).as_ref() }
     }
 
+    /// The address of `len` entries from `at` on, unless they pass the ring's end.
+    #[inline(always)]
+    pub(crate) fn addr_of_run(&self, at: Counter, len: usize) -> Option<u64> {
+        let run = self.run(at, len);
+        (run.len() == len).then_some(run.as_ptr().expose_provenance() as u64)
+    }
+
     /// Up to `most` entries from `at` on, stopping at the ring's end.
     #[inline(always)]
     pub(crate) fn run(&self, at: Counter, most: usize) -> &'a [Slot<T>] {
-        let len = most.min((!at.0 & self.depth.mask()) as usize + 1);
+        let len = most.min(self.depth.rest_of_lap(at));
         // SAFETY: the run ends at or before the last entry.
         unsafe { NonNull::slice_from_raw_parts(self.first.add(self.depth.index(at)), len).as_ref() }
     }

@@ -14,7 +14,7 @@ use super::{Address, Error, Result};
 use crate::rma::Plain;
 use crate::shim::AtomicU64;
 
-/// How often a client whose ring is full looks for half of it, before it settles for one slot.
+/// How often a client looks for half of its ring to be free, before it settles for less.
 const LOOKS_FOR_HALF: u32 = 64;
 
 /// Sends messages to a [`Server`](super::Server), which serves them in order. Dropping it sends
@@ -142,7 +142,7 @@ impl Client {
             return Err(Error::Disconnected);
         }
         // One slot stays free for the quit of `drop`.
-        if !self.requests.has_room(2) {
+        if !self.requests.knows_room(2) {
             self.wait_for_room()?;
         }
         let len = message::write(self.requests.body(), body);
@@ -158,6 +158,9 @@ impl Client {
                 return Ok(());
             }
             std::hint::spin_loop();
+        }
+        if [SLOTS / 4, SLOTS / 8].into_iter().any(|count| self.requests.has_room(count)) {
+            return Ok(());
         }
         self.link.wait(&self.link.room, self.timeout, || self.requests.has_room(2))
     }

@@ -7,10 +7,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::doorbell::barrier::prefetch_for_write;
 use crate::shim::AtomicU64;
 
 pub(super) const BODY_WORDS: usize = 15;
 const VALID: u64 = 1 << 15;
+/// Enough slots to hide a miss to a distant core. Much further, and the consumer takes lines that the
+/// producer is still writing.
+const READ_AHEAD: usize = 8;
 
 pub(super) type Body = [AtomicU64; BODY_WORDS];
 
@@ -35,15 +39,18 @@ pub(super) struct Producer<const N: usize> {
 }
 
 impl<const N: usize> Producer<N> {
-    /// Whether the next `count` slots, at most `N`, are free.
+    /// Whether the next `count` slots are free, without a look at the ring.
     #[inline(always)]
-    pub(super) fn has_room(&mut self, count: usize) -> bool {
-        // Slots are freed in order, so one look far ahead saves a cache miss on each before it.
-        self.free >= count || self.probe(count.max(N / 2)) || self.probe(count)
+    pub(super) fn knows_room(&self, count: usize) -> bool {
+        self.free >= count
     }
 
+    /// Whether the next `count` slots, at most `N`, are free. They are freed in order, so the last tells.
     #[inline(always)]
-    fn probe(&mut self, count: usize) -> bool {
+    pub(super) fn has_room(&mut self, count: usize) -> bool {
+        if self.knows_room(count) {
+            return true;
+        }
         let is_free = self.slots[(self.cursor + count - 1) % N].head.load(Acquire) & VALID == 0;
         if is_free {
             self.free = count;
@@ -79,10 +86,11 @@ impl<const N: usize> Consumer<N> {
         (head & VALID != 0).then_some((head, &slot.body))
     }
 
-    /// The head of a slot beyond the next, for prefetching.
+    /// Starts to take over the line of a coming message, so that misses overlap and freeing it costs
+    /// no second one.
     #[inline(always)]
-    pub(super) fn ahead(&self, distance: usize) -> &AtomicU64 {
-        &self.slots[(self.cursor + distance) % N].head
+    pub(super) fn read_ahead(&self) {
+        prefetch_for_write(&self.slots[(self.cursor + READ_AHEAD) % N].head);
     }
 
     /// Frees the message that [`Self::peek`] has found.

@@ -9,13 +9,10 @@ use super::registry::{Registry, Scope};
 use super::ring::{Consumer, Producer, ring};
 use super::sleep::Sleeper;
 use super::{Address, Client, Error, Handler, Outcome, Request, Result};
-use crate::doorbell::barrier::prefetch_for_write;
 use crate::queue::Patience;
 
 /// The busy passes between two calls of [`Handler::tend`].
 const PASSES_PER_TENDING: u32 = 256;
-/// Any further, and the server takes lines that the client is still writing.
-const PREFETCH_DISTANCE: usize = 2;
 
 /// Serves its clients' messages with handlers that live for `'h`.
 ///
@@ -188,8 +185,7 @@ impl Seat {
         }
         self.is_declined = false;
         self.requests.pop();
-        // Freeing a slot would otherwise cost a second cache miss, which the next fence awaits.
-        prefetch_for_write(self.requests.ahead(PREFETCH_DISTANCE));
+        self.requests.read_ahead();
         self.link.room.wake();
         Visit::Served { keeps_lock: self.is_held || head.keeps_lock() }
     }

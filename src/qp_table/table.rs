@@ -76,7 +76,6 @@ pub struct QpTable<R = DefaultRouting, S = ()> {
     /// The places that are filled, oldest first.
     made: Vec<usize>,
     me: usize,
-    size: usize,
     config: TableConfig,
     directory: Arc<Directory>,
     /// What each queue pair [keeps](QueuePair::keep).
@@ -98,7 +97,6 @@ impl<R: Routing, S: Default> QpTable<R, S> {
             relayed: HashMap::default(),
             made: Vec::new(),
             me,
-            size,
             config,
             directory,
             lender: None,
@@ -111,6 +109,12 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         &self.directory
     }
 
+    /// The number of ranks.
+    #[inline(always)]
+    pub(crate) fn size(&self) -> usize {
+        self.usual.len()
+    }
+
     /// The table's settings.
     pub fn config(&self) -> &TableConfig {
         &self.config
@@ -119,13 +123,13 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// Where `route` is in the table: `slot * qp_num + qp`.
     #[inline(always)]
     pub fn entry(&self, route: Route) -> Result<usize, TableError> {
-        route.entry(R::KIND, self.me, self.size, self.config.qp_num)
+        route.entry(R::KIND, self.me, self.size(), self.config.qp_num)
     }
 
     /// Every route to `pe`, the plain one first. There is none to this rank.
     pub fn routes(&self, pe: usize) -> impl Iterator<Item = Route> + use<R, S> {
         let (me, qp_num) = (self.me, if pe == self.me { 0 } else { self.config.qp_num });
-        let relays = 0..if R::KIND == Kind::Relay { self.size } else { 0 };
+        let relays = 0..if R::KIND == Kind::Relay { self.size() } else { 0 };
         let relayed = relays
             .filter(move |&relay| relay != me && relay != pe)
             .map(move |relay| Route::to(pe).via(relay));
@@ -142,7 +146,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
 
     /// Makes every queue pair now.
     pub fn connect_all(&mut self) -> Result<(), TableError> {
-        (0..self.size)
+        (0..self.size())
             .try_for_each(|pe| self.routes(pe).try_for_each(|route| self.place(route).map(drop)))
     }
 
@@ -152,16 +156,15 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     }
 
     fn filled(&self, place: usize) -> &Link<S> {
-        let entry = self.usual.get(place).unwrap_or_else(|| &self.others[place - self.size]);
+        let entry = self.usual.get(place).unwrap_or_else(|| &self.others[place - self.size()]);
         entry.as_deref().expect(MADE)
     }
 
     #[inline(always)]
     fn entry_at(&mut self, place: usize) -> &mut Entry<S> {
-        self.usual.get_mut(place).unwrap_or_else(|| {
-            rare();
-            &mut self.others[place - self.size]
-        })
+        let Some(other) = place.checked_sub(self.size()) else { return &mut self.usual[place] };
+        rare();
+        &mut self.others[other]
     }
 
     /// The places of those links.
@@ -206,7 +209,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     #[inline(always)]
     fn plain_place(&self, Route { pe, relay, qp }: Route) -> Option<usize> {
         let is_plain = R::KIND == Kind::Direct || relay.is_none_or(|relay| relay == self.me);
-        is_plain.then(|| qp * self.size + pe)
+        is_plain.then(|| qp * self.size() + pe)
     }
 
     /// Out of line, so that plain routes do not carry its code.
@@ -236,7 +239,7 @@ impl<R: Routing, S: Default> QpTable<R, S> {
         pair.keep(self.lender.clone());
         let route = Route { pe, relay: relay.filter(|&relay| relay != self.me), qp };
         let place = self.plain_place(route).unwrap_or_else(|| {
-            let place = self.size + self.others.len();
+            let place = self.size() + self.others.len();
             self.relayed.insert(entry, place);
             self.others.push(None);
             place

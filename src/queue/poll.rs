@@ -243,7 +243,8 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         let is_next = |note: &Note| note.due == due && is_dull(note);
         if index == running
             && let [slot] = cq.upcoming(1)
-            && let Some(note) = plain_success(slot, cq.expected(), &mut send.ring.split().1, is_next)
+            && let Some(note) =
+                plain_success(slot, cq.expected(), &mut send.ring.split().1, is_next)
         {
             send.ci = note.end;
             cq.advance(1);

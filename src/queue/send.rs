@@ -10,6 +10,7 @@ use super::stage::Cursor;
 use crate::cq::Status;
 use crate::doorbell::{DirectWindow, SendDoorbell};
 use crate::error::{Incident, Result};
+use crate::hint::rarely;
 use crate::mapping::Ring;
 use crate::memory::Buffer;
 use crate::provider::SendParts;
@@ -190,7 +191,11 @@ impl SendQueue {
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         self.is_held = false;
-        if self.is_special { self.ring_specially() } else { self.doorbell.ring(self.pi()) }
+        if self.is_special {
+            rarely(|| self.ring_specially())
+        } else {
+            self.doorbell.ring(self.pi())
+        }
     }
 
     #[inline(never)]

@@ -58,7 +58,7 @@ impl Cursor {
     fn extend(&mut self, ci: Counter, depth: Depth, capacity: u32) {
         let free = ci + capacity - self.pi;
         let silence = self.signalled + longest_silence(capacity) - self.pi;
-        self.limit = self.pi + depth.rest_of_lap(self.pi).min(free).min(silence);
+        self.limit = self.pi + free.min(silence).min(depth.rest_of_lap(self.pi) as u32);
         self.stamp = Control::new().with_owner(depth.owner(self.pi));
     }
 }
@@ -92,10 +92,10 @@ impl SendQueue {
         Stage { slots, notes, cursor, limits, capacity, ci, state, id, is_quick: false }
     }
 
-    /// [`Self::extend_limit`] if the next post might reach it.
+    /// [`Self::extend_limit`] if the next post might pass it.
     #[inline(always)]
     pub(super) fn extend_near_limit(&mut self) {
-        if self.cursor.limit - self.pi() < MAX_BLOCKS as u32 {
+        if (self.pi() + MAX_BLOCKS as u32).is_after(self.cursor.limit) {
             rare();
             self.extend_limit();
         }

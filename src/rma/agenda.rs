@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::Failure;
+use crate::hint::rare;
 
 #[derive(Default)]
 pub(super) struct Lists {
@@ -58,7 +59,7 @@ impl Agenda {
     /// Whether an idle queue might have to wait for another before it takes work.
     #[inline(always)]
     pub(super) fn has_fenced(&self) -> bool {
-        matches!(self.glance, Glance::Listed) && !self.lists.fenced.is_empty()
+        !self.lists.fenced.is_empty()
     }
 
     pub(super) fn first_failure(&self) -> Option<Failure> {
@@ -70,7 +71,10 @@ impl Agenda {
     pub(super) fn activate(&mut self, place: usize) {
         match self.glance {
             Glance::Quiet => self.glance = Glance::One(place as u32),
-            _ => self.list(place),
+            _ => {
+                rare();
+                self.list(place)
+            }
         }
     }
 

@@ -143,7 +143,9 @@ impl<R: Routing> Context<R> {
         self.on(
             (on.into(), (word.at(0)?.span(), RawAmo::from(amo))),
             #[inline(always)]
-            |lane, (word, amo)| Some(lane.fetch_quickly(amo, lane.known_remote(word)?)?.map(from_bits)),
+            |lane, (word, amo)| {
+                Some(lane.fetch_quickly(amo, lane.known_remote(word)?)?.map(from_bits))
+            },
             #[inline(always)]
             |lane, (word, amo)| {
                 let word = lane.remote(word)?;

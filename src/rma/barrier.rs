@@ -82,9 +82,13 @@ impl<R: Routing> Context<R> {
                 Awaited::Everyone
             };
             let flag = Sym::from_span(flag).cast::<u64>()?;
-            let seen = self.wait_on(awaited, #[inline(always)] move |heap| {
-                Ok(Some(heap.view(flag)?.get(0)?).filter(|word| word >> 32 == u64::from(epoch)))
-            })?;
+            let seen = self.wait_on(
+                awaited,
+                #[inline(always)]
+                move |heap| {
+                    Ok(Some(heap.view(flag)?.get(0)?).filter(|word| word >> 32 == u64::from(epoch)))
+                },
+            )?;
             verdict = verdict.merge(Verdict(seen as u32));
             (distance, offset) = (2 * distance, offset + ROUND_BYTES);
         }

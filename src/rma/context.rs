@@ -9,7 +9,7 @@ use super::liveness::Prober;
 use super::sym::Span;
 use super::{Error, Heap, Result};
 use crate::Device;
-use crate::hint::rare;
+use crate::hint::rarely;
 use crate::qp_table::{
     DefaultRouting, Directory, Exported, Link, QpTable, Route, Routing, TableConfig,
 };
@@ -78,7 +78,7 @@ impl<R: Routing> Context<R> {
     /// The number of ranks.
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.world.directory.endpoints().len()
+        self.table.size()
     }
 
     /// This rank's own symmetric memory.
@@ -233,8 +233,8 @@ impl<R: Routing> Context<R> {
                 Err(Failed) => Err(self.take_express_error()),
             };
         }
-        rare();
-        self.on_any(&(route, operation), remote, local)
+        let operation = &(route, operation);
+        rarely(move || self.on_any(operation, remote, local))
     }
 
     #[cold]

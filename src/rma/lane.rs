@@ -69,7 +69,10 @@ impl Link<Lane> {
     pub(super) fn segment(&self, number: usize) -> Option<&RemoteSegment> {
         match number.checked_sub(1) {
             None => Some(&self.heap),
-            Some(added) => self.state.imports.get(added)?.as_ref(),
+            Some(added) => {
+                rare();
+                self.state.imports.get(added)?.as_ref()
+            }
         }
     }
 }
@@ -102,19 +105,23 @@ impl Books {
         })
     }
 
-    /// Puts a link on the agenda, if it is idle.
+    /// Puts a link that was idle on the agenda.
     #[inline(always)]
     pub(super) fn activate(&mut self, link: &mut Link<Lane>) {
+        link.state.mode = Mode::Streaming;
+        self.agenda.activate(link.place);
+    }
+
+    pub(super) fn activate_if_idle(&mut self, link: &mut Link<Lane>) {
         if matches!(link.state.mode, Mode::Idle) {
-            link.state.mode = Mode::Streaming;
-            self.agenda.activate(link.place);
+            self.activate(link);
         }
     }
 
     /// Leaves a link's doorbell to the end of the batch.
     #[inline(never)]
     fn hold(&mut self, link: &mut Link<Lane>) {
-        self.activate(link);
+        self.activate_if_idle(link);
         link.pair.hold();
         if !std::mem::replace(&mut link.state.is_held, true) {
             self.held.push(link.place);

@@ -3,9 +3,16 @@
 use std::sync::atomic::{self, Ordering};
 
 use super::agenda::{Glance, Lists};
-use super::lane::{Mode, ticket};
+use super::lane::{Lane, Mode, ticket};
 use super::{Context, Error, Result};
-use crate::qp_table::{Kind, Routing};
+use crate::hint::rarely;
+use crate::qp_table::{Kind, Link, Routing};
+
+/// Whether the success of the request with this id needs no action.
+#[inline(always)]
+fn has_no_ticket(id: u64) -> bool {
+    ticket(id).is_none()
+}
 
 impl<R: Routing> Context<R> {
     /// Orders this context's earlier operations on each PE before its later ones on that PE.
@@ -68,36 +75,38 @@ impl<R: Routing> Context<R> {
 
     #[inline(always)]
     fn quiet_where(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
-        if self.is_quiet_at_a_glance() { Ok(()) } else { self.quiet_slowly(wanted) }
+        if self.is_quiet_at_a_glance() { Ok(()) } else { rarely(move || self.quiet_slowly(wanted)) }
     }
 
     /// Whether everything is complete, if that is cheap to find out.
     #[inline(always)]
     fn is_quiet_at_a_glance(&mut self) -> bool {
-        let glance = self.books.agenda.glance();
-        if let Glance::One(place) = glance
+        self.strike_one_if(
+            #[inline(always)]
+            |link| link.pair.is_done_at_a_glance(has_no_ticket),
+        ) || matches!(self.books.agenda.glance(), Glance::Quiet)
+    }
+
+    /// Empties an agenda of one queue, if that `is_done`.
+    #[inline(always)]
+    fn strike_one_if(&mut self, is_done: impl FnOnce(&mut Link<Lane>) -> bool) -> bool {
+        if let Glance::One(place) = self.books.agenda.glance()
             && let link = self.table.at(place as usize)
-            && link.pair.is_done_at_a_glance(|id| ticket(id).is_none())
+            && is_done(link)
         {
             link.state.mode = Mode::Idle;
             self.books.agenda.strike_one();
             return true;
         }
-        matches!(glance, Glance::Quiet)
+        false
     }
 
     #[inline(never)]
     fn quiet_slowly(&mut self, wanted: impl Fn(usize) -> bool + Copy) -> Result<()> {
-        if let Glance::One(place) = self.books.agenda.glance()
-            && let link = self.table.at(place as usize)
-            && wanted(link.route.pe)
-            && link.pair.close_at_a_glance(|id| ticket(id).is_none())
-        {
-            link.state.mode = Mode::Idle;
-            self.books.agenda.strike_one();
-            return Ok(());
-        }
-        self.quiet_each(wanted)
+        let is_done = |link: &mut Link<Lane>| {
+            wanted(link.route.pe) && link.pair.close_at_a_glance(has_no_ticket)
+        };
+        if self.strike_one_if(is_done) { Ok(()) } else { self.quiet_each(wanted) }
     }
 
     #[inline(never)]

@@ -1,6 +1,7 @@
 //! Symmetric arrays: the same place in every rank's memory.
 
 use std::fmt;
+use std::hint::black_box;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
@@ -106,15 +107,14 @@ impl<T> Sym<T> {
     /// The `len` elements from `start` on.
     #[inline(always)]
     pub fn part(self, start: usize, len: usize) -> Result<Self> {
-        // Two exits stay two branches, which beats combining flags.
-        let refused = || Err(Error::OutOfRange { start, len, size: self.len });
+        // Two exits that the compiler cannot merge stay two branches, which beats combining flags.
         let Some(room) = self.len.checked_sub(start) else {
             rare();
-            return refused();
+            return Err(Error::OutOfRange { start: black_box(start), len, size: self.len });
         };
         if len > room {
             rare();
-            return refused();
+            return Err(Error::OutOfRange { start, len, size: self.len });
         }
         Ok(Self { offset: self.offset + start * size_of::<T>(), len, ..self })
     }

@@ -10,7 +10,7 @@ use crate::qp_table::Routing;
 use crate::queue::Patience;
 
 /// The looks that are compiled into the caller, and so end soonest. They cover a prompt answer.
-const EAGER_LOOKS: u32 = 512;
+const EAGER_LOOKS: u32 = 1024;
 /// How often a long wait asks whether its peers are still there.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -40,12 +40,14 @@ impl Compare {
             Self::Lt => less,
             Self::Le => less | equal,
         };
-        wanted & match word.partial_cmp(&value) {
-            Some(Ordering::Less) => less,
-            Some(Ordering::Equal) => equal,
-            Some(Ordering::Greater) => greater,
-            None => unordered,
-        } != 0
+        wanted
+            & match word.partial_cmp(&value) {
+                Some(Ordering::Less) => less,
+                Some(Ordering::Equal) => equal,
+                Some(Ordering::Greater) => greater,
+                None => unordered,
+            }
+            != 0
     }
 }
 
@@ -63,10 +65,13 @@ impl<R: Routing> Context<R> {
         compare: Compare,
         value: T,
     ) -> Result<T> {
-        self.wait_for(#[inline(always)] move |heap| {
-            let word = heap.view(word)?.get(0)?;
-            Ok(compare.holds(word, value).then_some(word))
-        })
+        self.wait_for(
+            #[inline(always)]
+            move |heap| {
+                let word = heap.view(word)?.get(0)?;
+                Ok(compare.holds(word, value).then_some(word))
+            },
+        )
     }
 
     /// Waits for any element, and returns the index of the first that satisfies the comparison.
@@ -177,7 +182,11 @@ impl<R: Routing> Context<R> {
         awaited: Awaited,
         mut look: impl FnMut(&Heap) -> Result<Option<T>>,
     ) -> Result<T> {
-        self.wait_with(awaited, #[inline(always)] move |context| look(context.heap()))
+        self.wait_with(
+            awaited,
+            #[inline(always)]
+            move |context| look(context.heap()),
+        )
     }
 
     /// The wait itself, whose `look` may also read other ranks' memory.
@@ -187,17 +196,14 @@ impl<R: Routing> Context<R> {
         awaited: Awaited,
         mut look: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut looks = EAGER_LOOKS;
-        loop {
+        let is_eager = !(self.needs_progress() || self.world.is_crowded);
+        for _ in 0..if is_eager { EAGER_LOOKS } else { 1 } {
             if let Some(found) = look(self)? {
                 return Ok(found);
             }
-            looks -= 1;
-            if looks == 0 || self.needs_progress() || self.world.is_crowded {
-                rare();
-                return self.wait_patiently(awaited, look);
-            }
         }
+        rare();
+        self.wait_patiently(awaited, look)
     }
 
     #[inline(never)]

@@ -73,7 +73,19 @@ impl<S: FnMut(usize, usize, Unit)> Writer<S> {
     #[inline(always)]
     fn put_bytes(&mut self, bytes: &[u8]) {
         let (whole, rest) = bytes.as_chunks::<UNIT_BYTES>();
-        for unit in whole {
+        // Whole blocks apart, so that a block's place is worked out once for its four units.
+        let unaligned = whole.len().min(self.written.wrapping_neg() % BLOCK_UNITS);
+        let (blocks, last) = whole[unaligned..].as_chunks::<BLOCK_UNITS>();
+        for unit in &whole[..unaligned] {
+            self.put([transmute!(*unit)]);
+        }
+        for block in blocks {
+            for (index, unit) in block.iter().enumerate() {
+                (self.sink)(self.written / BLOCK_UNITS, index, transmute!(*unit));
+            }
+            self.written += BLOCK_UNITS;
+        }
+        for unit in last {
             self.put([transmute!(*unit)]);
         }
         if !rest.is_empty() {
@@ -180,7 +192,8 @@ impl Checked<'_> {
         }
         let route = Route::new().with_sge_num(self.sges as u8);
         let [control, route] =
-            (pair(target.control, target.route) | pair(control, route) | pair(stamp, Route::new())).to_array();
+            (pair(target.control, target.route) | pair(control, route) | pair(stamp, Route::new()))
+                .to_array();
         Header {
             control: control.into(),
             route: route.into(),

@@ -117,8 +117,8 @@ impl Depth {
 
     /// The entries from `counter` to the end of its lap: at least 1.
     #[inline(always)]
-    pub(crate) const fn rest_of_lap(self, counter: Counter) -> u32 {
-        (!counter.0 & self.mask) + 1
+    pub(crate) const fn rest_of_lap(self, counter: Counter) -> usize {
+        (!counter.0 & self.mask) as usize + 1
     }
 }
 

@@ -164,13 +164,21 @@ pub extern "C" fn udma_queue_wait(
     out: Option<&mut MaybeUninit<udma_completion>>,
 ) -> udma_result {
     #[inline(never)]
-    fn wait(queue: &mut udma_queue, timeout_ns: u64, out: &mut MaybeUninit<udma_completion>) -> Result {
+    fn wait(
+        queue: &mut udma_queue,
+        timeout_ns: u64,
+        out: &mut MaybeUninit<udma_completion>,
+    ) -> Result {
         out.write(queue.0.wait(Duration::from_nanos(timeout_ns))?.into());
         Ok(())
     }
     call(|| {
         given!(out, queue);
-        match queue.0.poll(1, #[inline(always)] |done| _ = out.write(done.into()))? {
+        match queue.0.poll(
+            1,
+            #[inline(always)]
+            |done| _ = out.write(done.into()),
+        )? {
             0 => wait(queue, timeout_ns, out),
             _ => Ok(()),
         }

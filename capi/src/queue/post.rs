@@ -45,14 +45,24 @@ unsafe fn submit<P: Post>(ring: &mut P, request: &udma_request<'_>) -> udma_resu
         ring: &mut P,
         request: &udma_request<'_>,
     ) -> udma_result {
-        let len = if OPCODE == Opcode::Faa as u32 || OPCODE == Opcode::Cas as u32 { 8 } else { request.len };
+        let len = if OPCODE == Opcode::Faa as u32 || OPCODE == Opcode::Cas as u32 {
+            8
+        } else {
+            request.len
+        };
         // SAFETY: the caller's promise.
         unsafe {
-            if request.data.is_null() || !(1..=u32::MAX as usize).contains(&len) || request.len != len {
+            if request.data.is_null()
+                || !(1..=u32::MAX as usize).contains(&len)
+                || request.len != len
+            {
                 rare();
                 return any(ring, request);
             }
-            call(#[inline(always)] || request.post_plain(OPCODE, INLINE, len, ring))
+            call(
+                #[inline(always)]
+                || request.post_plain(OPCODE, INLINE, len, ring),
+            )
         }
     }
 

@@ -66,7 +66,8 @@ impl udma_rma {
     /// The name of the `len` bytes at `start`, if they lie in the heap.
     #[inline(always)]
     fn in_heap(&self, start: *const c_void, len: usize) -> Option<Sym<u8>> {
-        quietly(self.heap.part(start.addr().wrapping_sub(self.heap_start), len))
+        // The error owns nothing, and forgetting it spares a call of its destructor.
+        self.heap.part(start.addr().wrapping_sub(self.heap_start), len).map_err(mem::forget).ok()
     }
 
     /// The rank, if this is its first context.
@@ -98,13 +99,6 @@ impl DerefMut for udma_rma {
             Role::Further(context) => context,
         }
     }
-}
-
-/// The value, if there is one. Only errors that own no memory come here, and forgetting one spares a
-/// call of its destructor.
-#[inline(always)]
-fn quietly<T>(result: udma::rma::Result<T>) -> Option<T> {
-    result.map_err(mem::forget).ok()
 }
 
 /// A call on a context.

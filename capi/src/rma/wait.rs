@@ -3,11 +3,13 @@
 use std::convert::identity;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use udma::rma::{Compare, Heap, Plain};
 use zerocopy::{IntoBytes, TryFromBytes};
 
-use super::{on, quietly, symmetric, udma_rma};
+use super::{on, symmetric, udma_rma};
 use crate::boundary::{answer, call, member};
 use crate::error::{Result, udma_result};
 use crate::value::{udma_type, udma_value};
@@ -38,14 +40,27 @@ pub struct udma_condition {
 }
 
 impl udma_condition {
-    /// The value of a word of the heap, if that meets the condition now. It calls nothing, so a wait
-    /// that is already over costs no stack frame.
+    /// The value of an integer in the heap, if that meets the condition now. It calls nothing, so a
+    /// wait that is already over costs no stack frame.
     #[inline(always)]
-    fn met_by<T: Plain + PartialOrd>(self, rma: &udma_rma, word: *const c_void) -> Option<udma_value> {
-        let word = quietly(rma.in_heap(word, size_of::<T>())?.cast::<T>())?;
-        let value = quietly(quietly(rma.heap().view(word))?.get(0))?;
-        let compare = udma_compare::try_read_from_bytes(self.compare.as_bytes()).ok()?;
-        Compare::from(compare).holds(value, self.value.get()).then(|| udma_value::new(value))
+    fn met_by(self, rma: &udma_rma, word: *const c_void) -> Option<udma_value> {
+        macro_rules! integers {
+            ($($name:ident: $type:ty as $atomic:ty),*) => {$(
+                if self.r#type == udma_type::$name as u32 {
+                    let word = Some(word.cast::<$atomic>()).filter(|word| word.is_aligned())?;
+                    rma.in_heap(word.cast(), size_of::<$type>())?;
+                    // SAFETY: it is aligned and in the heap, whose bytes are all atomic.
+                    let value = unsafe { &*word }.load(Acquire);
+                    udma::doorbell::consume();
+                    let compare = udma_compare::try_read_from_bytes(self.compare.as_bytes()).ok()?;
+                    let is_met = Compare::from(compare).holds(value, self.value.get());
+                    return is_met.then(|| udma_value::new(value));
+                }
+            )*};
+        }
+        integers!(UDMA_U64: u64 as AtomicU64, UDMA_I64: i64 as AtomicI64);
+        integers!(UDMA_U32: u32 as AtomicU32, UDMA_I32: i32 as AtomicI32);
+        None
     }
 }
 
@@ -58,15 +73,15 @@ pub type udma_look_fn = Option<unsafe extern "C" fn(user: *mut c_void) -> bool>;
 impl From<udma_compare> for Compare {
     #[inline(always)]
     fn from(compare: udma_compare) -> Self {
-    match compare {
-        udma_compare::UDMA_EQ => Compare::Eq,
-        udma_compare::UDMA_NE => Compare::Ne,
-        udma_compare::UDMA_GT => Compare::Gt,
-        udma_compare::UDMA_GE => Compare::Ge,
-        udma_compare::UDMA_LT => Compare::Lt,
-        udma_compare::UDMA_LE => Compare::Le,
+        match compare {
+            udma_compare::UDMA_EQ => Compare::Eq,
+            udma_compare::UDMA_NE => Compare::Ne,
+            udma_compare::UDMA_GT => Compare::Gt,
+            udma_compare::UDMA_GE => Compare::Ge,
+            udma_compare::UDMA_LT => Compare::Lt,
+            udma_compare::UDMA_LE => Compare::Le,
+        }
     }
-}
 }
 
 /// Calls a wait or a test of the context on `count` `words`, and makes its result an `Out`.
@@ -113,14 +128,7 @@ pub extern "C" fn udma_wait_until(
     ) -> udma_result {
         answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
     }
-    let met = rma.as_deref().and_then(|rma| match udma_type::try_read_from_bytes(condition.r#type.as_bytes()).ok()? {
-        udma_type::UDMA_I32 => condition.met_by::<i32>(rma, word),
-        udma_type::UDMA_I64 => condition.met_by::<i64>(rma, word),
-        udma_type::UDMA_U32 => condition.met_by::<u32>(rma, word),
-        udma_type::UDMA_U64 => condition.met_by::<u64>(rma, word),
-        _ => None,
-    });
-    match (met, out) {
+    match (rma.as_deref().and_then(|rma| condition.met_by(rma, word)), out) {
         (Some(value), Some(out)) => {
             out.write(value);
             udma_result::UDMA_OK

@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-enum { MOST_PES = 8, LONG = 9001 };
+enum { MOST_PES = 18, LONG = 9001 };
 static long source[LONG], dest[LONG];
 
 static void fill(int member, int count)

@@ -71,7 +71,7 @@ impl CqWriter {
     fn find_room(&mut self) -> bool {
         let (pi, depth) = (self.pi, self.ring.depth());
         let unconsumed = (pi - self.record.load(Acquire)).0 & CQ_INDEX_MASK;
-        self.limit = pi + depth.get().saturating_sub(unconsumed).min(depth.rest_of_lap(pi));
+        self.limit = pi + depth.get().saturating_sub(unconsumed).min(depth.rest_of_lap(pi) as u32);
         self.lap = Head::new().with_owner(depth.owner(pi));
         self.has_known_room()
     }

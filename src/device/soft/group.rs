@@ -22,7 +22,7 @@ use super::send::{SendUnit, Turn};
 use super::shm::Header;
 use crate::doorbell::{ARM_DOORBELL_OFFSET, Arm, ArmDoorbell, CQ_INDEX_MASK, Hook, Record};
 use crate::error::Result;
-use crate::hint::rare;
+use crate::hint::rarely;
 use crate::mapping::{Mapped, Mapping};
 use crate::provider::{CqParts, Group, GroupParts, GroupSpec, JettyParts, JettySpec};
 use crate::shim::{AtomicBool, fence};
@@ -94,9 +94,8 @@ impl Shared {
         {
             return;
         }
-        rare();
         // SAFETY: the caller's promise.
-        unsafe { self.run_several(index) };
+        rarely(move || unsafe { self.run_several(index) });
     }
 
     /// The queue at `index` and the CQ, if that queue is plain, at home and not armed.

@@ -7,9 +7,9 @@ use zerocopy::FromZeros;
 
 use super::Halt;
 use super::courier::Opening;
-use super::step::each_piece;
 use super::origin::Origin;
 use super::outbox::Outbox;
+use super::step::each_piece;
 use super::windows::Way;
 use crate::cq::{self, Arrival, Cqe, Status};
 use crate::mapping::SharedBytes;

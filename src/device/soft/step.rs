@@ -26,7 +26,7 @@ pub(super) fn each_piece<E>(
             for sge in sges {
                 if sge.len != 0 {
                     // SAFETY: SGEs come only from the request that is running, whose poster vouched for
-                    // them. They are written only if the request says that they are its destination.
+                    // them, or name its bytes in the ring. Only its destination is written.
                     f(offset, Borrowed::Destination(unsafe { SharedBytes::of_sge(sge) }))?;
                 }
                 offset += sge.len as usize;

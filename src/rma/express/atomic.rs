@@ -13,7 +13,11 @@ use crate::sqe::{Flags, Limits, Payload, Request, Sge};
 impl Open<'_> {
     /// An attempt that guessed wrong has changed nothing, so this gives up after one.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::rma) fn fetch_quickly(&mut self, amo: RawAmo, word: Remote) -> Option<Posted<u64>> {
+    pub(in crate::rma) fn fetch_quickly(
+        &mut self,
+        amo: RawAmo,
+        word: Remote,
+    ) -> Option<Posted<u64>> {
         let guess = amo.narrow(self.link.state.guess(word.addr));
         let (attempt, mut old) = (amo.attempt(word.addr, guess, &Limits::FORMAT), 0_u64);
         let cell = [Sge::new((&raw mut old).expose_provenance() as u64, amo.width as u32)];
@@ -65,7 +69,8 @@ impl Open<'_> {
         amo: RawAmo,
         word: Span,
     ) -> Option<()> {
-        let (memory, true) = near.resolve(&self.world.heap, self.books.takes_any_memory).ok()? else {
+        let (memory, true) = near.resolve(&self.world.heap, self.books.takes_any_memory).ok()?
+        else {
             return None;
         };
         // SAFETY: `Near::resolve` has found that the memory can stay with the device.

@@ -17,6 +17,7 @@ use super::ledger::Ticket;
 use super::remote::Remote;
 use super::sym::Span;
 use crate::hint::rare;
+use crate::memory::At;
 use crate::qp_table::{Link, Route, Routing};
 use crate::sqe::{Flags, Request};
 
@@ -58,10 +59,15 @@ impl Open<'_> {
 
     /// Where a span is at the PE, if its segment has been imported and holds it.
     #[inline(always)]
-    pub(super) fn known_remote(&self, span: Span) -> Option<Remote> {
+    fn known_place(&self, span: Span) -> Option<At<'_>> {
         let at = self.link.segment(span.segment)?.at(span.offset);
         or_detour(at.check(span.len as u64))?;
-        Some(at.into())
+        Some(at)
+    }
+
+    #[inline(always)]
+    pub(super) fn known_remote(&self, span: Span) -> Option<Remote> {
+        Some(self.known_place(span)?.into())
     }
 
     /// Posts the request that `make` gives. It asks for a CQE only if it is rung alone: with a
@@ -81,7 +87,9 @@ impl Open<'_> {
         if (is_idle || ticket.is_some()) && !self.books.is_holding {
             // SAFETY: the caller's promise.
             unsafe { self.write_quickly(ticket, make(self)?, true) }?;
-            self.books.activate(self.link);
+            if is_idle {
+                self.books.activate(self.link);
+            }
             self.link.pair.ring();
         } else {
             // SAFETY: the caller's promise.
@@ -121,15 +129,15 @@ impl Open<'_> {
         if is_done {
             return Some(Ok(()));
         }
-        rare();
         Some(finish_call(self.link, self.books, self.world))
     }
 }
 
+#[cold]
 #[inline(never)]
 fn finish_call(link: &mut Link<Lane>, books: &mut Books, world: &Arc<World>) -> Posted<()> {
     let outcome = link.pair.finish_call();
-    books.activate(link);
+    books.activate_if_idle(link);
     let outcome = Open { link, flags: Flags::RELAXED, books, world }.after(outcome);
     outcome.map_err(|error| {
         books.express_error = Some(error);

@@ -74,11 +74,16 @@ impl Open<'_> {
         memory: Borrowed<'_>,
         payload: Payload<'p>,
     ) -> Option<Request<'p>> {
+        // Both are found before either is loaded, or the first would be spilled.
+        let signal = match signal {
+            Some(signal) => Some((signal, self.known_place(or_detour(signal.span())?)?)),
+            None => None,
+        };
         let data = self.known_remote(far)?;
         let mut request = Request { flags: self.flags, reduce, payload, ..data.request(memory) };
-        if let Some(signal) = signal {
-            let word = self.known_remote(or_detour(signal.span())?)?;
-            request.op = fuse(data, signal, word, reduce.is_some(), self.link.pair.limits())?;
+        if let Some((signal, word)) = signal {
+            let limits = self.link.pair.limits();
+            request.op = fuse(data, signal, word.into(), reduce.is_some(), limits)?;
         }
         Some(request)
     }

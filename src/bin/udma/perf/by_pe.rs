@@ -77,7 +77,7 @@ impl ByPe {
         if let [slot] = &slots[..] {
             start(rma, slot, &mut local[..size], *pe)?;
         } else {
-            let mut places = slots.iter().zip(local.chunks_mut(shape.stride()));
+            let mut places = slots.iter().zip(local.chunks_exact_mut(shape.stride()));
             rma.batch(
                 #[inline(always)]
                 |rma| {

@@ -13,20 +13,25 @@ use crate::sqe::{Counter, Opcode};
 /// Returns through the code of the first of these shapes that fits the unit's next WQE, if any does
 /// and that many blocks have been rung: with `LONE`, exactly that many.
 macro_rules! return_if_shaped {
-    ($unit:ident, $pi:ident, $cq:ident, $($blocks:literal: $($opcode:ident $form:ident $(($len:literal))? $(.$kind:ident())?),*;)*) => {
+    (
+        #[$inline:meta] $unit:ident, $pi:ident, $cq:ident,
+        $($blocks:literal: $($opcode:ident $form:ident $(($len:literal))? $(.$kind:ident())?),*;)*
+    ) => {
         let (first, waiting) = ($unit.ring.slot($unit.ci), $pi - $unit.ci);
         let control = first.read(0);
         $(if waiting == $blocks || (!LONE && waiting > $blocks) {$({
-            const SHAPE: Shape = Shape::new(Opcode::$opcode, Form::$form $(($len))?, $blocks)$(.$kind())?;
+            const SHAPE: Shape =
+                Shape::new(Opcode::$opcode, Form::$form $(($len))?, $blocks)$(.$kind())?;
+            #[$inline]
+            fn one(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
+                unit.take_shape::<$blocks, true>(SHAPE, control, cq)
+            }
             #[inline(never)]
             fn run(unit: &mut SendUnit, control: u64, cq: &mut CqWriter, pi: Counter) -> bool {
                 unit.take_run::<$blocks>(SHAPE, control, cq, pi)
             }
             if SHAPE.fits(control, |word| first.read(word)) {
-                return match LONE {
-                    true => $unit.take_shape::<$blocks, true>(SHAPE, control, $cq),
-                    false => run($unit, control, $cq, $pi),
-                };
+                return if LONE { one($unit, control, $cq) } else { run($unit, control, $cq, $pi) };
             }
         })*})*
     };
@@ -58,7 +63,7 @@ impl SendUnit {
             rare();
             return false;
         }
-        return_if_shaped! { self, pi, cq,
+        return_if_shaped! { #[inline(always)] self, pi, cq,
             1: Write Word(8), Read WordSge(8);
             2: Faa WordSge(8), Cas WordSge(8);
         }
@@ -68,7 +73,9 @@ impl SendUnit {
     /// Apart, or the compiler would make one slow table of all the shapes.
     #[inline(never)]
     fn take_rarer<const LONE: bool>(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        return_if_shaped! { self, pi, cq,
+        // Inlining that is not forced comes after each shape has been simplified. Forced, this one
+        // function would double the crate's time to compile.
+        return_if_shaped! { #[inline] self, pi, cq,
             1: Write OneSge, Write Word(4), Read WordSge(4), Read OneSge, Write Inline, Nop Nothing,
                 Send Word(8), Send Inline, Send OneSge, Write OneSge.reducing(), Write Inline.reducing();
             2: WriteNotify Word(8), Faa WordSge(4), Cas WordSge(4), Faa OneSge, Cas OneSge,
@@ -115,7 +122,7 @@ impl SendUnit {
             let slot = slots.at(ci + (index / 8) as u32);
             if LONE { slot.read_own(index % 8) } else { slot.read(index % 8) }
         };
-        let route = Route::from(word(1));
+        let (route, start) = (Route::from(word(1)), slots.addr_of_run(ci, BLOCKS));
         let ended = if shape.is_one_step() {
             let Some(aimed) = self.executor.aim(route.with_sge_num(0).with_len_high(0)) else {
                 rare();
@@ -124,6 +131,7 @@ impl SendUnit {
             shape.decode::<BLOCKS>(
                 (control, route),
                 word,
+                start,
                 #[inline(always)]
                 |request, len| aimed.run(request, len),
             )
@@ -131,6 +139,7 @@ impl SendUnit {
             shape.decode::<BLOCKS>(
                 (control, route),
                 word,
+                start,
                 #[inline(always)]
                 |request, len| self.executor.run::<true>(request, len),
             )

@@ -3,7 +3,7 @@
 use super::{Ended, decode};
 use crate::device::soft::{Config, Halt};
 use crate::sqe::layout::{Control, Route};
-use crate::sqe::{Block, JettyType, Opcode, Outline, Request, Sge};
+use crate::sqe::{Block, JettyType, Opcode, Outline, Payload, Request, Sge};
 
 #[derive(Clone, Copy)]
 pub(super) enum Form {
@@ -38,12 +38,16 @@ impl Shape {
             _ => (mask.with_jetty_type(0b11), control.with_jetty_type(JettyType::Jetty as u8)),
         };
         let (mask, control) = match form {
-            Form::Word(_) | Form::WordSge(_) => (mask.with_token_en(true), control.with_token_en(true)),
+            Form::Word(_) | Form::WordSge(_) => {
+                (mask.with_token_en(true), control.with_token_en(true))
+            }
             _ => (mask, control),
         };
         let (mask, control) = match form {
             Form::Nothing | Form::OneSge | Form::WordSge(_) => (mask, control),
-            Form::Word(len) => (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(len)),
+            Form::Word(len) => {
+                (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(len))
+            }
             Form::Inline => (mask, control.with_inline(true)),
         };
         Self { opcode, form, blocks, mask: mask.into_bits(), control: control.into_bits() }
@@ -59,7 +63,9 @@ impl Shape {
     pub(super) fn fits(self, control: u64, word: impl Fn(usize) -> u64) -> bool {
         control & self.mask == self.control
             && match self.form {
-                Form::WordSge(len) => word(self.opcode.payload_offset() / 8) as u32 == u32::from(len),
+                Form::WordSge(len) => {
+                    word(self.opcode.payload_offset() / 8) as u32 == u32::from(len)
+                }
                 Form::Inline => self.is_as_long(Control::from(control).inline_len().into()),
                 _ => true,
             }
@@ -77,16 +83,41 @@ impl Shape {
     }
 
     /// [`decode`] for the WQE that starts with `head`, whose control fits, if it has this shape and
-    /// succeeds. `word` reads its other words, each at most once.
+    /// succeeds. `word` reads its other words, each at most once. `start` is its address, unless it
+    /// wraps around the ring's end.
     #[inline(always)]
     pub(super) fn decode<const BLOCKS: usize>(
         self,
         head: (u64, Route),
         word: impl Fn(usize) -> u64,
+        start: Option<u64>,
         run: impl FnOnce(&Request<'_>, u64) -> Result<(), Halt>,
     ) -> Option<Ended> {
         let (blocks, outline) = self.fetch::<BLOCKS>(head, word)?;
-        decode(outline, &blocks, &Config::LIMITS, run).ok()
+        if !self.stays_in_ring() {
+            return decode(outline, &blocks, &Config::LIMITS, run).ok();
+        }
+        let data = start? + self.opcode.payload_offset() as u64;
+        decode(
+            outline,
+            &blocks,
+            &Config::LIMITS,
+            #[inline(always)]
+            |request, len| {
+                run(
+                    &Request { payload: Payload::Sges(&[Sge::new(data, len as u32)]), ..*request },
+                    len,
+                )
+            },
+        )
+        .ok()
+    }
+
+    /// Whether its inline bytes go straight from the ring. No check looks at them, so they need no
+    /// private copy.
+    #[inline(always)]
+    fn stays_in_ring(self) -> bool {
+        matches!((self.form, self.opcode), (Form::Inline, Opcode::Write | Opcode::WriteNotify))
     }
 
     #[inline(always)]
@@ -97,7 +128,8 @@ impl Shape {
     ) -> Option<([Block; BLOCKS], Outline)> {
         let (mut blocks, payload) = ([Block::default(); BLOCKS], self.opcode.payload_offset() / 8);
         // Less a field that nothing reads, in a form that tells the compiler which bits are known.
-        blocks[0].0[0] = Control::from(control & !self.mask).with_bb_idx(0).into_bits() | self.control;
+        blocks[0].0[0] =
+            Control::from(control & !self.mask).with_bb_idx(0).into_bits() | self.control;
         blocks[0].0[1] = route.into();
         for index in 2..self.words() {
             blocks[index / 8].0[index % 8] = word(index);
@@ -107,7 +139,9 @@ impl Shape {
         let (inline, payload_bytes) = match self.form {
             Form::Nothing => (false, 0),
             Form::OneSge if has_one_sge => (false, size_of::<Sge>()),
-            Form::WordSge(len) if has_one_sge && blocks[payload / 8].0[payload % 8] as u32 == u32::from(len) => {
+            Form::WordSge(len)
+                if has_one_sge && blocks[payload / 8].0[payload % 8] as u32 == u32::from(len) =>
+            {
                 blocks[payload / 8].0[payload % 8] = len.into();
                 (false, size_of::<Sge>())
             }
@@ -118,11 +152,12 @@ impl Shape {
         Some((blocks, Outline { opcode: self.opcode, inline, reduces, payload_bytes }))
     }
 
-    /// How many words of the WQE can say anything.
+    /// How many words of the WQE are copied out.
     #[inline(always)]
     fn words(self) -> usize {
         let payload = match (self.form, self.opcode) {
             (Form::Nothing, _) => return 1,
+            _ if self.stays_in_ring() => 0,
             (Form::Inline, _) => return 8 * self.blocks,
             (Form::Word(_), _) => 1,
             (_, Opcode::Faa) => 3,
