@@ -23,6 +23,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Spares each call a jump through the linker's table, where the compiler can.
+#ifdef __has_attribute
+#if __has_attribute(noplt)
+#define UDMA_CALL __attribute__((noplt))
+#endif
+#endif
+#ifndef UDMA_CALL
+#define UDMA_CALL
+#endif
+
 // A time-out that never passes.
 #define UDMA_FOREVER UINT64_MAX
 
@@ -594,89 +604,98 @@ extern "C" {
 #endif // __cplusplus
 
 // Opens a device by name, such as "soft" or "soft:strict,seed=1".
-udma_result udma_device_open(const char *name, udma_device **out);
+UDMA_CALL udma_result udma_device_open(const char *name, udma_device **out);
 
 // Opens the device that the environment variable UDMA_DEVICE names, or else the default one.
-udma_result udma_device_open_default(udma_device **out);
+UDMA_CALL udma_result udma_device_open_default(udma_device **out);
 
 // Opens the same device through its port `eid`, from which queues made from the result send.
-udma_result udma_device_open_port(const udma_device *device, udma_eid eid, udma_device **out);
+UDMA_CALL
+udma_result udma_device_open_port(const udma_device *device,
+                                  udma_eid eid,
+                                  udma_device **out);
 
 // Describes a device.
-udma_result udma_device_query(const udma_device *device, udma_device_info *out);
+UDMA_CALL udma_result udma_device_query(const udma_device *device, udma_device_info *out);
 
 // Ends a device's handle.
-udma_result udma_device_close(udma_device *device);
+UDMA_CALL udma_result udma_device_close(udma_device *device);
 
 // Writes a queue's state, indices, counters and oldest unfinished request as text, as snprintf()
 // would: `out` gets the whole length, and the text is cut unless `capacity` is greater.
-udma_result udma_queue_dump(const udma_queue *queue, char *text, size_t capacity, size_t *out);
+UDMA_CALL
+udma_result udma_queue_dump(const udma_queue *queue,
+                            char *text,
+                            size_t capacity,
+                            size_t *out);
 
 // udma_queue_dump() for each queue of a context, with its route.
-udma_result udma_rma_dump(udma_rma *rma, char *text, size_t capacity, size_t *out);
+UDMA_CALL udma_result udma_rma_dump(udma_rma *rma, char *text, size_t capacity, size_t *out);
 
 // Why this thread's last failed call failed, or "" if none has. The text is the thread's own, and
 // lasts until its next failure.
-const char *udma_last_error(void);
+UDMA_CALL const char *udma_last_error(void);
 
 // Makes a ThreadHandle of hcomm_primitives.h: a stream of this rank, with up to 1024 notifies of
 // its own. As for every HCOMM handle, one that is stale or invented is an error to use.
-udma_result udma_hcomm_thread_create(const udma_rma *rma, size_t notifies, uint64_t *out);
+UDMA_CALL udma_result udma_hcomm_thread_create(const udma_rma *rma, size_t notifies, uint64_t *out);
 
 // Blocks until all of a thread's tasks are complete, and returns the first that failed since the
 // last join. The tasks after that one were dropped; the thread now takes new ones.
-udma_result udma_hcomm_thread_join(uint64_t thread);
+UDMA_CALL udma_result udma_hcomm_thread_join(uint64_t thread);
 
 // Joins a thread and ends its handle. A wait whose notify is not set fails with UDMA_ERR_STOPPED.
-udma_result udma_hcomm_thread_destroy(uint64_t thread);
+UDMA_CALL udma_result udma_hcomm_thread_destroy(uint64_t thread);
 
 // Makes a ChannelHandle to each rank, this one included, in rank order: `count` must be the size
 // of the job. Each has up to 1024 notifies, which keep 64 bytes of the heap apiece until the job
 // ends. This is collective.
+UDMA_CALL
 udma_result udma_hcomm_channels_create(udma_rma *rma,
                                        size_t notifies,
                                        uint64_t *channels,
                                        size_t count);
 
 // Completes a channel's Nbi transfers, and ends its handle. Tasks that are queued still run.
-udma_result udma_hcomm_channel_destroy(uint64_t channel);
+UDMA_CALL udma_result udma_hcomm_channel_destroy(uint64_t channel);
 
 // The address of the peer's copy of the symmetric memory at `local`, which is what the primitives
 // take for the remote side. It is an address in the peer's process.
-udma_result udma_hcomm_remote_address(uint64_t channel, const void *local, void **out);
+UDMA_CALL udma_result udma_hcomm_remote_address(uint64_t channel, const void *local, void **out);
 
 // Makes a notify id for the HcommAclrtNotify calls, which links threads to any other code.
-udma_result udma_hcomm_notify_create(uint64_t *out);
+UDMA_CALL udma_result udma_hcomm_notify_create(uint64_t *out);
 
 // Sets a notify now.
-udma_result udma_hcomm_notify_record(uint64_t notify);
+UDMA_CALL udma_result udma_hcomm_notify_record(uint64_t notify);
 
 // Blocks until a notify is set, and resets it.
-udma_result udma_hcomm_notify_wait(uint64_t notify, uint64_t timeout_ns);
+UDMA_CALL udma_result udma_hcomm_notify_wait(uint64_t notify, uint64_t timeout_ns);
 
 // Ends a notify id. Tasks that are queued still use the notify.
-udma_result udma_hcomm_notify_destroy(uint64_t notify);
+UDMA_CALL udma_result udma_hcomm_notify_destroy(uint64_t notify);
 
 // Makes a name known to HcommAcquireComm() in this process.
-udma_result udma_hcomm_comm_create(const char *comm_id);
+UDMA_CALL udma_result udma_hcomm_comm_create(const char *comm_id);
 
 // Forgets a communicator's name. Its holder can still release it.
-udma_result udma_hcomm_comm_destroy(const char *comm_id);
+UDMA_CALL udma_result udma_hcomm_comm_destroy(const char *comm_id);
 
 // The kind of this library's own tables: UDMA_TABLE_RELAY if it was built with the `relay` feature.
-udma_table_kind udma_own_table_kind(void);
+UDMA_CALL udma_table_kind udma_own_table_kind(void);
 
 // Makes a new table of queues to the other ranks' heaps, for another driver to use. It keeps this
 // rank's heap alive. No fence, quiet or barrier knows of its work.
-udma_result udma_export(const udma_rma *rma, udma_exported **out);
+UDMA_CALL udma_result udma_export(const udma_rma *rma, udma_exported **out);
 
 // Describes an exported table.
-udma_result udma_exported_query(const udma_exported *exported, udma_exported_info *out);
+UDMA_CALL udma_result udma_exported_query(const udma_exported *exported, udma_exported_info *out);
 
 // Writes a table's image into the `len` bytes of `image`, as it must be to be used at the address
 // `base`, a multiple of 8, and gives its meta. Only one copy may be used, since a driver keeps its
 // counters there. A heap of 4 GiB or more does not fit an entry's length, and is refused unless
 // that is to `saturate`.
+UDMA_CALL
 udma_result udma_exported_write(const udma_exported *exported,
                                 void *image,
                                 size_t len,
@@ -685,10 +704,11 @@ udma_result udma_exported_write(const udma_exported *exported,
                                 udma_device_meta *out);
 
 // Ends an exported table and destroys its queues, so their driver must have finished.
-udma_result udma_exported_destroy(udma_exported *exported);
+UDMA_CALL udma_result udma_exported_destroy(udma_exported *exported);
 
 // Checks a copy of an image of a udma_table_kind, which was written for the address in `meta`. It
 // touches none of the addresses in it, so they may be another processor's.
+UDMA_CALL
 udma_result udma_image_check(const udma_device_meta *meta,
                              uint32_t kind,
                              const void *image,
@@ -700,6 +720,7 @@ udma_result udma_image_check(const udma_device_meta *meta,
 //
 // The image must describe real queues. Until `out` and each queue taken from it have ended, it and
 // the memory that it names must stay mapped, and no other driver may use them.
+UDMA_CALL
 udma_result udma_attach(const udma_device_meta *meta,
                         uint32_t kind,
                         const udma_device *device,
@@ -710,23 +731,25 @@ udma_result udma_attach(const udma_device_meta *meta,
 //
 // The queue receives nothing and cannot be flushed. Destroying it waits for its work and writes its
 // counters back to the image, but does not end a request that outlasts the time-out.
+UDMA_CALL
 udma_result udma_attached_take(udma_attached *attached,
                                udma_route route,
                                udma_queue **queue,
                                udma_remote **heap);
 
 // Ends the handle, and gives the queues that were not taken back to the image's driver.
-udma_result udma_detach(udma_attached *attached);
+UDMA_CALL udma_result udma_detach(udma_attached *attached);
 
 // Joins the job that a PMI-1 launcher started, or makes a job of one rank if none did. A process
 // can join its launcher's job once.
-udma_result udma_job_from_env(udma_job **out);
+UDMA_CALL udma_result udma_job_from_env(udma_job **out);
 
 // Makes a job of this process alone, whatever the environment says.
-udma_result udma_job_solo(udma_job **out);
+UDMA_CALL udma_result udma_job_solo(udma_job **out);
 
 // Makes a job whose ranks already have a way to talk, such as MPI. `user` may be null, and is
 // passed to `all_gather` for as long as the job lasts.
+UDMA_CALL
 udma_result udma_job_with_all_gather(size_t rank,
                                      size_t size,
                                      udma_all_gather_fn all_gather,
@@ -734,83 +757,89 @@ udma_result udma_job_with_all_gather(size_t rank,
                                      udma_job **out);
 
 // This process's number, and how many ranks the job has.
-udma_result udma_job_rank(const udma_job *job, size_t *rank, size_t *size);
+UDMA_CALL udma_result udma_job_rank(const udma_job *job, size_t *rank, size_t *size);
 
 // Waits for every rank to call this, and fills `all` with their `len` bytes each, in rank order.
 // `mine` may lie within `all`.
-udma_result udma_job_all_gather(udma_job *job, const void *mine, size_t len, void *all);
+UDMA_CALL udma_result udma_job_all_gather(udma_job *job, const void *mine, size_t len, void *all);
 
 // Asks the launcher to end every rank with `status`, 0 to 255, and exits with it. With no launcher
 // only this process exits. It returns only to refuse its arguments.
-udma_result udma_job_abort(const udma_job *job, int status);
+UDMA_CALL udma_result udma_job_abort(const udma_job *job, int status);
 
 // Ends a job's handle, and tells the launcher that this rank finished properly.
-udma_result udma_job_close(udma_job *job);
+UDMA_CALL udma_result udma_job_close(udma_job *job);
 
 // The default settings of a queue.
-udma_queue_config udma_queue_config_default(void);
+UDMA_CALL udma_queue_config udma_queue_config_default(void);
 
 // Creates a queue.
+UDMA_CALL
 udma_result udma_queue_create(const udma_device *device,
                               const udma_queue_config *config,
                               udma_queue **out);
 
 // What a peer needs to connect to a queue.
-udma_result udma_queue_address(const udma_queue *queue, udma_address *out);
+UDMA_CALL udma_result udma_queue_address(const udma_queue *queue, udma_address *out);
 
 // Describes a queue.
-udma_result udma_queue_query(const udma_queue *queue, udma_queue_info *out);
+UDMA_CALL udma_result udma_queue_query(const udma_queue *queue, udma_queue_info *out);
 
 // Waits until every request posted so far has ended, the unsignalled ones too. Polling then yields
 // their completions.
-udma_result udma_queue_drain(udma_queue *queue);
+UDMA_CALL udma_result udma_queue_drain(udma_queue *queue);
 
 // Stops a queue, and waits until each of its requests and receives has ended. Polling then yields
 // them; those that were not known to be done are UDMA_STATUS_FLUSHED.
-udma_result udma_queue_flush(udma_queue *queue);
+UDMA_CALL udma_result udma_queue_flush(udma_queue *queue);
 
 // Flushes a queue, and makes it ready again at the same address.
-udma_result udma_queue_recover(udma_queue *queue);
+UDMA_CALL udma_result udma_queue_recover(udma_queue *queue);
 
 // Ends a queue. The device then lets go of its requests' memory, unless it fails to destroy the
 // queue, which only the log shows. To be sure, drain or flush it first.
-udma_result udma_queue_destroy(udma_queue *queue);
+UDMA_CALL udma_result udma_queue_destroy(udma_queue *queue);
 
 // Turns a udma_status into a result, and a failure's name and likely cause into the last error.
-udma_result udma_status_check(uint32_t status);
+UDMA_CALL udma_result udma_status_check(uint32_t status);
 
 // Takes up to `limit` completions, and gives how many: 0 only if none is ready. It never blocks.
 // Polling is also what frees room in the send ring.
+UDMA_CALL
 udma_result udma_queue_poll(udma_queue *queue,
                             udma_completion *completions,
                             size_t limit,
                             size_t *out);
 
 // Waits for the next completion: spinning at first, then asleep.
-udma_result udma_queue_wait(udma_queue *queue, uint64_t timeout_ns, udma_completion *out);
+UDMA_CALL udma_result udma_queue_wait(udma_queue *queue, uint64_t timeout_ns, udma_completion *out);
 
 // Takes the next message into `message` if one has arrived, and gives whether one had.
-udma_result udma_queue_poll_message(udma_queue *queue, udma_message *message, bool *out);
+UDMA_CALL udma_result udma_queue_poll_message(udma_queue *queue, udma_message *message, bool *out);
 
 // Waits for the next message: spinning at first, then asleep.
-udma_result udma_queue_wait_message(udma_queue *queue, uint64_t timeout_ns, udma_message *out);
+UDMA_CALL
+udma_result udma_queue_wait_message(udma_queue *queue,
+                                    uint64_t timeout_ns,
+                                    udma_message *out);
 
 // The queue's descriptor for poll(2) or epoll. Do not read or close it.
-udma_result udma_queue_event_fd(const udma_queue *queue, int *out);
+UDMA_CALL udma_result udma_queue_event_fd(const udma_queue *queue, int *out);
 
 // Clears the descriptor, and asks for it to become readable at the next udma_wake of this kind.
 // Gives whether to sleep on it: false if there is already something to poll.
-udma_result udma_queue_arm(udma_queue *queue, uint32_t wake, bool *out);
+UDMA_CALL udma_result udma_queue_arm(udma_queue *queue, uint32_t wake, bool *out);
 
 // Posts a request, and rings the doorbell.
 //
 // Unless it is inline, its local side must stay valid until it has ended, and lie in a segment
 // unless the device `takes_any_memory`. It has ended when polling has yielded its completion or a
 // later one, or when the queue has been drained, flushed or destroyed. A time-out does not end it.
-udma_result udma_queue_post(udma_queue *queue, const udma_request *request);
+UDMA_CALL udma_result udma_queue_post(udma_queue *queue, const udma_request *request);
 
 // Posts `count` requests with one doorbell. It stops at the first that is refused, and even then
 // sets `posted` to the number that went before it.
+UDMA_CALL
 udma_result udma_queue_post_batch(udma_queue *queue,
                                   const udma_request *requests,
                                   size_t count,
@@ -819,72 +848,77 @@ udma_result udma_queue_post_batch(udma_queue *queue,
 // Offers `count` ranges for the next message, which fills them in order. They must be as the local
 // side of a request, until polling has yielded the udma_message with this `id` or the queue has
 // been flushed or destroyed.
+UDMA_CALL
 udma_result udma_queue_post_receive(udma_queue *queue,
                                     uint64_t id,
                                     const udma_sge *sges,
                                     size_t count);
 
 // Makes a path to the queue at `address`. Its owner need not call the library.
+UDMA_CALL
 udma_result udma_peer_connect(const udma_device *device,
                               const udma_address *address,
                               udma_peer **out);
 
 // Ends a peer's handle.
-udma_result udma_peer_close(udma_peer *peer);
+UDMA_CALL udma_result udma_peer_close(udma_peer *peer);
 
 // Makes a peer's segment reachable. Its token and rights are checked when a request uses it.
+UDMA_CALL
 udma_result udma_remote_import(const udma_peer *peer,
                                const udma_descriptor *descriptor,
                                udma_remote **out);
 
 // The length of a peer's segment.
-udma_result udma_remote_len(const udma_remote *remote, size_t *out);
+UDMA_CALL udma_result udma_remote_len(const udma_remote *remote, size_t *out);
 
 // Ends the handle of a peer's segment.
-udma_result udma_remote_close(udma_remote *remote);
+UDMA_CALL udma_result udma_remote_close(udma_remote *remote);
 
 // The default settings of a rank.
-udma_rma_config udma_rma_config_default(void);
+UDMA_CALL udma_rma_config udma_rma_config_default(void);
 
 // Sets up the symmetric heap, and makes this rank's first context. This is collective. It ends
 // the handle `job`, whose part the context takes over.
+UDMA_CALL
 udma_result udma_rma_init(udma_job *job,
                           const udma_device *device,
                           const udma_rma_config *config,
                           udma_rma **out);
 
 // udma_rma_init() with the job and the device that the environment names.
-udma_result udma_rma_from_env(const udma_rma_config *config, udma_rma **out);
+UDMA_CALL udma_result udma_rma_from_env(const udma_rma_config *config, udma_rma **out);
 
 // Makes a further context of the same rank, with queues of its own, as for another thread.
-udma_result udma_rma_context(const udma_rma *rma, udma_rma **out);
+UDMA_CALL udma_result udma_rma_context(const udma_rma *rma, udma_rma **out);
 
 // Completes a context's operations, and ends it. For a rank's first context this is collective,
 // and leaves the job. Symmetric memory lasts until the rank's last context has ended.
-udma_result udma_rma_finish(udma_rma *rma);
+UDMA_CALL udma_result udma_rma_finish(udma_rma *rma);
 
 // This rank's number, which is its PE, and how many ranks the job has.
-udma_result udma_rma_rank(const udma_rma *rma, size_t *rank, size_t *size);
+UDMA_CALL udma_result udma_rma_rank(const udma_rma *rma, size_t *rank, size_t *size);
 
 // Makes a new handle to the context's device.
-udma_result udma_rma_device(const udma_rma *rma, udma_device **out);
+UDMA_CALL udma_result udma_rma_device(const udma_rma *rma, udma_device **out);
 
 // Sets how long this context's waits for other ranks may last.
-udma_result udma_rma_set_timeout(udma_rma *rma, uint64_t timeout_ns);
+UDMA_CALL udma_result udma_rma_set_timeout(udma_rma *rma, uint64_t timeout_ns);
 
 // udma_job_all_gather() on the job of a rank's first context.
-udma_result udma_rma_all_gather(udma_rma *rma, const void *mine, size_t len, void *all);
+UDMA_CALL udma_result udma_rma_all_gather(udma_rma *rma, const void *mine, size_t len, void *all);
 
 // udma_job_abort() on the job of a rank's first context.
-udma_result udma_rma_abort(udma_rma *rma, int status);
+UDMA_CALL udma_result udma_rma_abort(udma_rma *rma, int status);
 
 // Allocates `len` zeroed bytes at the same place in every rank's heap, aligned for any type. This
 // is collective, and ends in a barrier. Every rank must make the same collective calls, in the
 // same order, with the same arguments and on its first context.
-udma_result udma_alloc(udma_rma *rma, size_t len, void **out);
+UDMA_CALL udma_result udma_alloc(udma_rma *rma, size_t len, void **out);
 
 // udma_alloc() with an alignment of up to a page. Unless the bytes are to be `zeroed`, they hold
 // whatever was last there, and no page is touched.
+UDMA_CALL
 udma_result udma_alloc_aligned(udma_rma *rma,
                                size_t len,
                                size_t alignment,
@@ -892,27 +926,32 @@ udma_result udma_alloc_aligned(udma_rma *rma,
                                void **out);
 
 // The length, rounded up, of the allocation that starts at `start`. This is not collective.
-udma_result udma_allocation_len(udma_rma *rma, const void *start, size_t *out);
+UDMA_CALL udma_result udma_allocation_len(udma_rma *rma, const void *start, size_t *out);
 
 // Frees an allocation. This is collective, and begins with a barrier.
-udma_result udma_free(udma_rma *rma, void *start);
+UDMA_CALL udma_result udma_free(udma_rma *rma, void *start);
 
 // Adds a zeroed symmetric segment beside the heap, for as long as that lasts. This is collective.
-udma_result udma_add_segment(udma_rma *rma, size_t len, void **out);
+UDMA_CALL udma_result udma_add_segment(udma_rma *rma, size_t len, void **out);
 
 // Makes each rank's `pages`, such as those of its static variables, a symmetric segment for as
 // long as the heap lasts. They must be equally long on every rank, and as for
 // udma_segment_adopt(). This is collective.
-udma_result udma_adopt(udma_rma *rma, void *pages, size_t len);
+UDMA_CALL udma_result udma_adopt(udma_rma *rma, void *pages, size_t len);
 
 // Whether `len` bytes at `start` lie within one symmetric segment. Any context can ask.
-udma_result udma_is_symmetric(const udma_rma *rma, const void *start, size_t len, bool *out);
+UDMA_CALL
+udma_result udma_is_symmetric(const udma_rma *rma,
+                              const void *start,
+                              size_t len,
+                              bool *out);
 
 // The route to `pe` over the links of the rank `relay`, or UDMA_NO_RELAY, on queue pair `qp`. It
 // is checked against the job when it is used. A relay needs UDMA_TABLE_RELAY.
-udma_result udma_route_make(size_t pe, size_t relay, size_t qp, udma_route *out);
+UDMA_CALL udma_result udma_route_make(size_t pe, size_t relay, size_t qp, udma_route *out);
 
 // Gives the number of routes to `pe`, and writes the first `limit` of them, the plain one first.
+UDMA_CALL
 udma_result udma_routes(const udma_rma *rma,
                         size_t pe,
                         udma_route *routes,
@@ -920,20 +959,31 @@ udma_result udma_routes(const udma_rma *rma,
                         size_t *out);
 
 // Makes all of a context's queue pairs now, instead of on first use.
-udma_result udma_connect_all(udma_rma *rma);
+UDMA_CALL udma_result udma_connect_all(udma_rma *rma);
 
 // For tests: cuts or mends the link between two ranks of a software device.
-udma_result udma_set_link(udma_rma *rma, size_t a, size_t b, bool up);
+UDMA_CALL udma_result udma_set_link(udma_rma *rma, size_t a, size_t b, bool up);
 
 // Copies `len` bytes from `local`, which is any memory, to a PE's copy of `remote`. It returns when
 // `local` is free again; the data has arrived after udma_quiet().
-udma_result udma_put(udma_rma *rma, void *remote, const void *local, size_t len, udma_route to);
+UDMA_CALL
+udma_result udma_put(udma_rma *rma,
+                     void *remote,
+                     const void *local,
+                     size_t len,
+                     udma_route to);
 
 // Starts a put. Like every `_nbi` transfer, it uses `local` until a quiet has returned without a
 // time-out or the context has ended; and it blocks if the device cannot use that memory as it is.
-udma_result udma_put_nbi(udma_rma *rma, void *remote, const void *local, size_t len, udma_route to);
+UDMA_CALL
+udma_result udma_put_nbi(udma_rma *rma,
+                         void *remote,
+                         const void *local,
+                         size_t len,
+                         udma_route to);
 
 // A put, and after its last byte a signal. An empty put still signals.
+UDMA_CALL
 udma_result udma_put_signal(udma_rma *rma,
                             void *remote,
                             const void *local,
@@ -942,6 +992,7 @@ udma_result udma_put_signal(udma_rma *rma,
                             udma_route to);
 
 // Starts a put with a signal.
+UDMA_CALL
 udma_result udma_put_signal_nbi(udma_rma *rma,
                                 void *remote,
                                 const void *local,
@@ -950,9 +1001,15 @@ udma_result udma_put_signal_nbi(udma_rma *rma,
                                 udma_route to);
 
 // Copies `len` bytes from a PE's copy of `remote` to `local`, which is any memory.
-udma_result udma_get(udma_rma *rma, void *local, const void *remote, size_t len, udma_route from);
+UDMA_CALL
+udma_result udma_get(udma_rma *rma,
+                     void *local,
+                     const void *remote,
+                     size_t len,
+                     udma_route from);
 
 // Starts a get, whose data has arrived after udma_quiet().
+UDMA_CALL
 udma_result udma_get_nbi(udma_rma *rma,
                          void *local,
                          const void *remote,
@@ -961,6 +1018,7 @@ udma_result udma_get_nbi(udma_rma *rma,
 
 // A put that combines `count` elements of a udma_type into `remote` by a udma_reduce_op, each
 // element atomically.
+UDMA_CALL
 udma_result udma_reduce(udma_rma *rma,
                         void *remote,
                         const void *local,
@@ -970,6 +1028,7 @@ udma_result udma_reduce(udma_rma *rma,
                         udma_route to);
 
 // Starts a reduce, with a signal after it unless `signal` is null.
+UDMA_CALL
 udma_result udma_reduce_nbi(udma_rma *rma,
                             void *remote,
                             const void *local,
@@ -980,6 +1039,7 @@ udma_result udma_reduce_nbi(udma_rma *rma,
                             udma_route to);
 
 // Starts a get that combines a PE's copy of `remote` into `local`.
+UDMA_CALL
 udma_result udma_get_reduce_nbi(udma_rma *rma,
                                 void *local,
                                 const void *remote,
@@ -989,6 +1049,7 @@ udma_result udma_get_reduce_nbi(udma_rma *rma,
                                 udma_route from);
 
 // Runs an atomic on a PE's copy of `word`, and gives the old value.
+UDMA_CALL
 udma_result udma_atomic_fetch(udma_rma *rma,
                               void *word,
                               const udma_amo *amo,
@@ -996,9 +1057,14 @@ udma_result udma_atomic_fetch(udma_rma *rma,
                               udma_value *out);
 
 // Starts an atomic whose old value is not wanted. It is complete after udma_quiet().
-udma_result udma_atomic_update(udma_rma *rma, void *word, const udma_amo *amo, udma_route at);
+UDMA_CALL
+udma_result udma_atomic_update(udma_rma *rma,
+                               void *word,
+                               const udma_amo *amo,
+                               udma_route at);
 
 // Starts an atomic, whose old value udma_atomic_claim() gives. Any number may be in flight.
+UDMA_CALL
 udma_result udma_atomic_fetch_nbi(udma_rma *rma,
                                   void *word,
                                   const udma_amo *amo,
@@ -1007,6 +1073,7 @@ udma_result udma_atomic_fetch_nbi(udma_rma *rma,
 
 // Starts an atomic, whose old value is in `local` after udma_quiet(). One that the device cannot
 // do in one request blocks instead.
+UDMA_CALL
 udma_result udma_atomic_fetch_into_nbi(udma_rma *rma,
                                        void *local,
                                        void *word,
@@ -1014,6 +1081,7 @@ udma_result udma_atomic_fetch_into_nbi(udma_rma *rma,
                                        udma_route at);
 
 // udma_atomic_fetch() of UDMA_AMO_ADD on 64 bits.
+UDMA_CALL
 udma_result udma_fetch_add(udma_rma *rma,
                            uint64_t *word,
                            uint64_t value,
@@ -1021,6 +1089,7 @@ udma_result udma_fetch_add(udma_rma *rma,
                            uint64_t *out);
 
 // udma_atomic_fetch() of UDMA_AMO_COMPARE_SWAP on 64 bits.
+UDMA_CALL
 udma_result udma_compare_swap(udma_rma *rma,
                               uint64_t *word,
                               uint64_t expected,
@@ -1029,65 +1098,71 @@ udma_result udma_compare_swap(udma_rma *rma,
                               uint64_t *out);
 
 // Whether an atomic has ended, so that claiming it will not wait.
-udma_result udma_atomic_is_done(udma_rma *rma, udma_pending *pending, bool *out);
+UDMA_CALL udma_result udma_atomic_is_done(udma_rma *rma, udma_pending *pending, bool *out);
 
 // Waits for an atomic, ends `pending`, and gives the word's old value.
-udma_result udma_atomic_claim(udma_rma *rma, udma_pending *pending, udma_value *out);
+UDMA_CALL udma_result udma_atomic_claim(udma_rma *rma, udma_pending *pending, udma_value *out);
 
 // Allocates a zeroed buffer, aligned to 64 bytes, for the contexts on `device`.
-udma_result udma_buffer_create(const udma_device *device, size_t len, udma_buffer **out);
+UDMA_CALL udma_result udma_buffer_create(const udma_device *device, size_t len, udma_buffer **out);
 
 // The address of a buffer that is not in flight. It never changes.
-udma_result udma_buffer_data(udma_buffer *buffer, void **out);
+UDMA_CALL udma_result udma_buffer_data(udma_buffer *buffer, void **out);
 
 // Starts a put of a whole buffer.
-udma_result udma_put_buffer(udma_rma *rma, void *remote, udma_buffer *buffer, udma_route to);
+UDMA_CALL
+udma_result udma_put_buffer(udma_rma *rma,
+                            void *remote,
+                            udma_buffer *buffer,
+                            udma_route to);
 
 // Starts a get into a whole buffer.
+UDMA_CALL
 udma_result udma_get_buffer(udma_rma *rma,
                             udma_buffer *buffer,
                             const void *remote,
                             udma_route from);
 
 // Whether a buffer's transfer has ended, so that udma_buffer_wait() will not block.
-udma_result udma_buffer_is_done(udma_rma *rma, const udma_buffer *buffer, bool *out);
+UDMA_CALL udma_result udma_buffer_is_done(udma_rma *rma, const udma_buffer *buffer, bool *out);
 
 // Waits for a buffer's transfer, on the context that started it. After a failure the buffer is
 // usable only if udma_buffer_data() succeeds.
-udma_result udma_buffer_wait(udma_rma *rma, udma_buffer *buffer);
+UDMA_CALL udma_result udma_buffer_wait(udma_rma *rma, udma_buffer *buffer);
 
 // Ends a buffer. If it is in flight, its memory is freed when its context ends.
-udma_result udma_buffer_destroy(udma_buffer *buffer);
+UDMA_CALL udma_result udma_buffer_destroy(udma_buffer *buffer);
 
 // Orders this context's earlier operations on each PE before its later ones on that PE. Without it
 // operations are unordered, as on hardware.
-udma_result udma_fence(udma_rma *rma);
+UDMA_CALL udma_result udma_fence(udma_rma *rma);
 
 // Waits until all of this context's operations are complete and visible at their targets.
 //
 // It returns the first failure since the last quiet. Operations that followed a failed one on its
 // route were dropped; the route takes new ones once this has returned.
-udma_result udma_quiet(udma_rma *rma);
+UDMA_CALL udma_result udma_quiet(udma_rma *rma);
 
 // udma_quiet() for the operations on one PE.
-udma_result udma_quiet_pe(udma_rma *rma, size_t pe);
+UDMA_CALL udma_result udma_quiet_pe(udma_rma *rma, size_t pe);
 
 // Completes this context's operations, then waits for every rank to do the same. This is
 // collective.
-udma_result udma_barrier(udma_rma *rma);
+UDMA_CALL udma_result udma_barrier(udma_rma *rma);
 
 // Waits for every rank, without completing any operation. This is collective.
-udma_result udma_sync(udma_rma *rma);
+UDMA_CALL udma_result udma_sync(udma_rma *rma);
 
 // Starts a batch, or ends it and rings one doorbell for each queue that it posted to. A call
 // within it that has to wait rings earlier.
-udma_result udma_hold(udma_rma *rma, bool held);
+UDMA_CALL udma_result udma_hold(udma_rma *rma, bool held);
 
 // Moves on what cannot move by itself: a batch's doorbells, and atomics that are loops. Waits and
 // tests do this; so should any other loop that waits for a peer.
-udma_result udma_progress(udma_rma *rma);
+UDMA_CALL udma_result udma_progress(udma_rma *rma);
 
 // A put of evenly spaced blocks. Blocks that overlap at their destination land in any order.
+UDMA_CALL
 udma_result udma_put_strided(udma_rma *rma,
                              void *remote,
                              const void *local,
@@ -1095,6 +1170,7 @@ udma_result udma_put_strided(udma_rma *rma,
                              udma_route to);
 
 // A get of evenly spaced blocks.
+UDMA_CALL
 udma_result udma_get_strided(udma_rma *rma,
                              void *local,
                              const void *remote,
@@ -1102,6 +1178,7 @@ udma_result udma_get_strided(udma_rma *rma,
                              udma_route from);
 
 // A put of `count` rows of `row_len` bytes: row `i` of `local` goes to row `indices[i]` of `remote`.
+UDMA_CALL
 udma_result udma_put_indexed(udma_rma *rma,
                              void *remote,
                              const void *local,
@@ -1112,6 +1189,7 @@ udma_result udma_put_indexed(udma_rma *rma,
 
 // A get of `count` rows of `row_len` bytes: row `i` of `local` comes from row `indices[i]` of
 // `remote`.
+UDMA_CALL
 udma_result udma_get_indexed(udma_rma *rma,
                              void *local,
                              const void *remote,
@@ -1122,6 +1200,7 @@ udma_result udma_get_indexed(udma_rma *rma,
 
 // Starts a put that is spread over `count` routes to one PE, such as those of udma_routes(), to
 // add up the bandwidth of their links.
+UDMA_CALL
 udma_result udma_put_striped_nbi(udma_rma *rma,
                                  void *remote,
                                  const void *local,
@@ -1130,6 +1209,7 @@ udma_result udma_put_striped_nbi(udma_rma *rma,
                                  size_t count);
 
 // Starts a get that is spread over `count` routes to one PE.
+UDMA_CALL
 udma_result udma_get_striped_nbi(udma_rma *rma,
                                  void *local,
                                  const void *remote,
@@ -1142,12 +1222,14 @@ udma_result udma_get_striped_nbi(udma_rma *rma,
 //
 // A wait spins, then yields, then sleeps. It fails if an operation of this context has failed, a
 // rank has died, every other rank has left, or the context's time-out passes.
+UDMA_CALL
 udma_result udma_wait_until(udma_rma *rma,
                             const void *word,
                             udma_condition condition,
                             udma_value *out);
 
 // Waits until any of `count` words meets the condition, and gives the index of the first that does.
+UDMA_CALL
 udma_result udma_wait_any(udma_rma *rma,
                           const void *words,
                           size_t count,
@@ -1155,12 +1237,21 @@ udma_result udma_wait_any(udma_rma *rma,
                           size_t *out);
 
 // Waits until each of `count` words has been seen to meet the condition.
-udma_result udma_wait_all(udma_rma *rma, const void *words, size_t count, udma_condition condition);
+UDMA_CALL
+udma_result udma_wait_all(udma_rma *rma,
+                          const void *words,
+                          size_t count,
+                          udma_condition condition);
 
 // Whether `word` meets the condition now.
-udma_result udma_test(udma_rma *rma, const void *word, udma_condition condition, bool *out);
+UDMA_CALL
+udma_result udma_test(udma_rma *rma,
+                      const void *word,
+                      udma_condition condition,
+                      bool *out);
 
 // The index of the first of `count` words that meets the condition now, or `count` if none does.
+UDMA_CALL
 udma_result udma_test_any(udma_rma *rma,
                           const void *words,
                           size_t count,
@@ -1168,6 +1259,7 @@ udma_result udma_test_any(udma_rma *rma,
                           size_t *out);
 
 // Whether all of `count` words meet the condition now.
+UDMA_CALL
 udma_result udma_test_all(udma_rma *rma,
                           const void *words,
                           size_t count,
@@ -1176,9 +1268,10 @@ udma_result udma_test_all(udma_rma *rma,
 
 // Waits until `look` returns true for `user`, which may be null. Unless `pe` is UDMA_ANY_PE, only
 // that PE will write what is awaited, so the wait fails as soon as it has left.
-udma_result udma_wait_for(udma_rma *rma, size_t pe, udma_look_fn look, void *user);
+UDMA_CALL udma_result udma_wait_for(udma_rma *rma, size_t pe, udma_look_fn look, void *user);
 
 // Allocates a zeroed, page-aligned segment. Pages cost memory only once they are touched.
+UDMA_CALL
 udma_result udma_segment_allocate(const udma_device *device,
                                   size_t len,
                                   udma_access access,
@@ -1186,6 +1279,7 @@ udma_result udma_segment_allocate(const udma_device *device,
 
 // Registers any memory where it is. It must stay readable and writable until it is released. On a
 // software device peers reach it much more slowly than an allocated segment.
+UDMA_CALL
 udma_result udma_segment_register(const udma_device *device,
                                   void *data,
                                   size_t len,
@@ -1195,6 +1289,7 @@ udma_result udma_segment_register(const udma_device *device,
 // Registers whole pages where they are, and lets peers reach them as fast as an allocated segment.
 // They must be private and not executable, and nothing may write them during this call or their
 // release.
+UDMA_CALL
 udma_result udma_segment_adopt(const udma_device *device,
                                void *pages,
                                size_t len,
@@ -1202,27 +1297,31 @@ udma_result udma_segment_adopt(const udma_device *device,
                                udma_segment **out);
 
 // The address of a segment's first byte.
-udma_result udma_segment_data(const udma_segment *segment, void **out);
+UDMA_CALL udma_result udma_segment_data(const udma_segment *segment, void **out);
 
 // A segment's descriptor.
-udma_result udma_segment_descriptor(const udma_segment *segment, udma_descriptor *out);
+UDMA_CALL udma_result udma_segment_descriptor(const udma_segment *segment, udma_descriptor *out);
 
 // Ends a segment, and peers' access to it. If this fails, the device may still use the memory.
-udma_result udma_segment_release(udma_segment *segment);
+UDMA_CALL udma_result udma_segment_release(udma_segment *segment);
 
 // Reads the vendor's rootinfo file, and the topology file that it names. Rank `r` of `size` is on
 // the device whose `device_id` is `devices[r]`. If `size` is 0 there is a rank on every device, in
 // order of id.
+UDMA_CALL
 udma_result udma_topology_from_rootinfo(const char *path,
                                         const uint32_t *devices,
                                         size_t size,
                                         udma_topology **out);
 
 // A topology of `size` ranks, in which `ports[a * size + b]` is the port of `a` on its link to `b`.
-udma_result udma_topology_from_ports(const udma_eid *ports, size_t size, udma_topology **out);
+UDMA_CALL
+udma_result udma_topology_from_ports(const udma_eid *ports,
+                                     size_t size,
+                                     udma_topology **out);
 
 // Ends a topology's handle.
-udma_result udma_topology_destroy(udma_topology *topology);
+UDMA_CALL udma_result udma_topology_destroy(udma_topology *topology);
 
 #ifdef __cplusplus
 }  // extern "C"
