@@ -23,6 +23,22 @@ macro_rules! given {
     )+};
 }
 
+/// Evaluates `body` in a function of its own, which takes the named arguments of the C call. So the
+/// call reaches it by a jump, and its other paths save no registers for it.
+macro_rules! apart {
+    (($($name:ident),*), $body:expr) => {{
+        #[inline(never)]
+        #[expect(non_camel_case_types, reason = "each argument names its type")]
+        extern "C" fn apart<$($name),*>(
+            $($name: $name,)*
+            body: impl FnOnce($($name),*) -> udma_result,
+        ) -> udma_result {
+            body($($name),*)
+        }
+        apart($($name,)* #[inline(always)] |$($name),*| $body)
+    }};
+}
+
 /// Marks the path that calls it as rare, so that the usual one runs straight on.
 #[cold]
 #[inline]

@@ -71,25 +71,19 @@ impl Meeting<'_> {
         self.rounds().filter(|_| mail.is_none()).try_for_each(|round| self.reclaim(round))
     }
 
-    /// Reads each member's `len` bytes of `source`, in order, into the array that `dest` gives for
-    /// their total. It takes no rounds, but reaches every member.
+    /// Writes `source` to each member, after the blocks of the members before this one. `dest` gives
+    /// the array for a length. It takes two rounds of syncs, but reaches every member.
     pub fn collect_directly(
         &mut self,
-        source: impl Fn(usize) -> Sym<u8>,
-        len: usize,
-        dest: impl Fn(usize) -> Sym<u8>,
+        dest: impl FnOnce(usize) -> Sym<u8>,
+        source: Sym<u8>,
     ) -> Result<()> {
-        self.set_tally(len)?;
+        self.set_tally(source.len())?;
         self.sync()?;
-        let mut start = 0;
-        for member in 0..self.group.size {
-            let len = self.tally_of(member)?;
-            self.queues.get_nbi(
-                dest(start + len).slice(start..)?,
-                source(len),
-                self.group.pe(member),
-            )?;
-            start += len;
+        let start = (0..self.me).map(|member| self.tally_of(member)).sum::<Result<usize>>()?;
+        let mine = dest(start + source.len()).slice(start..)?;
+        for distance in 0..self.group.size {
+            self.queues.put_nbi(mine, source, self.group.pe(self.back(distance)))?;
         }
         self.queues.quiet()?;
         self.sync()?;

@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use udma::rma::{Amo, AtomicValue, Local, Plain};
 
 use crate::call::Call;
-use crate::context::{CtxHandle, hot};
+use crate::context::hot;
+use crate::runtime::CtxHandle;
 
 /// The same bits as another type.
 #[inline]
@@ -26,8 +27,9 @@ macro_rules! atomics {
             ctx: CtxHandle,
             call: Call,
         ) -> $result {
-            hot!(ctx, call, pe, |queues, memory, pe| queues.$method(memory.array::<T>(call, word, 1), $amo, pe)
-            )
+            hot!(ctx, call, pe, |queues, memory, pe| {
+                queues.$method(memory.array::<T>(call, word, 1), $amo, pe)
+            })
         }
     )*};
 }

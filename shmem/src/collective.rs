@@ -6,10 +6,9 @@ use udma::rma::{Rma, Strides, Sym};
 
 use crate::call::Call;
 use crate::combine::Combine;
-use crate::context::{self, CtxHandle};
+use crate::context;
 use crate::meeting::Party;
-use crate::runtime::Runtime;
-use crate::team::TeamHandle;
+use crate::runtime::{CtxHandle, Runtime, TeamHandle};
 use crate::transfer::Spacing;
 
 #[inline(never)]
@@ -33,7 +32,7 @@ pub enum Root {
     OnlySends,
 }
 
-/// Up to this many members, reading each one costs less than the rounds that would sum their lengths.
+/// Up to this many members, reaching each one costs less than the rounds that would sum their lengths.
 const FEW: usize = 16;
 
 impl Party {
@@ -82,12 +81,11 @@ impl Party {
     #[inline(never)]
     #[expect(clippy::redundant_closure_for_method_calls, reason = "a path would fix the lifetime")]
     pub fn collect(self, dest: *mut u8, source: *const u8, len: usize) -> c_int {
-        if self.group.size <= FEW {
-            let (source, dest) = (|len| self.bytes(source, len), |len| self.bytes(dest, len));
-            return self.meet(|meeting| meeting.collect_directly(source, len, dest));
-        }
         let source = self.bytes(source, len);
         self.meet(|meeting| {
+            if self.group.size <= FEW {
+                return meeting.collect_directly(|len| self.bytes(dest, len), source);
+            }
             meeting.with_sums(len, |meeting| {
                 let dest = self.bytes(dest, meeting.sum_before(self.group.size)?);
                 let mine = dest.part(meeting.sum_before(self.me)?, len)?;

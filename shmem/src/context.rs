@@ -1,19 +1,15 @@
-//! Contexts: which queues a call uses, and whether it must lock them.
+//! Which queues a call uses and whether it must lock them, and the calls on contexts themselves.
 
-use std::collections::HashMap;
 use std::ffi::{c_int, c_long};
-use std::ptr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use udma::rma::{self, Context};
 
 use crate::address::Memory;
 use crate::call::{Call, rare};
 use crate::constants::{SHMEM_CTX_NOSTORE, SHMEM_CTX_PRIVATE, SHMEM_CTX_SERIALIZED};
-use crate::group::Group;
-use crate::runtime::Runtime;
-use crate::team::TeamHandle;
+use crate::runtime::contexts::{Ctx, Threaded};
+use crate::runtime::{CtxHandle, Runtime, TeamHandle};
 
 /// [`CtxHandle::on`], with a second copy of the operation for [`CtxHandle::serial`]. A closure would
 /// have to be in memory for both.
@@ -28,60 +24,7 @@ macro_rules! hot {
 }
 pub(crate) use hot;
 
-/// `shmem_ctx_t`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct CtxHandle(*const Ctx);
-
-struct Ctx {
-    queues: Mutex<Context>,
-    /// Whether calls on it may overlap. If not, its lock is never taken.
-    is_shared: bool,
-    team: TeamHandle,
-    group: Group,
-}
-
-pub struct Contexts {
-    created: Mutex<HashMap<CtxHandle, Arc<Ctx>>>,
-    threaded: Option<Threaded>,
-}
-
-/// What `SHMEM_THREAD_MULTIPLE` needs.
-struct Threaded {
-    default: Ctx,
-    /// Queues for calls that wait, which must not keep other threads from the default context.
-    spares: Mutex<Vec<Context>>,
-}
-
-impl Contexts {
-    pub fn new(first: &Context, is_threaded: bool) -> rma::Result<Self> {
-        let queues = is_threaded.then(|| first.context()).transpose()?;
-        let (team, group) = (TeamHandle::WORLD, Group::contiguous(0, first.size()));
-        let threaded = queues.map(|queues| Threaded {
-            default: Ctx { queues: queues.into(), is_shared: true, team, group },
-            spares: Mutex::default(),
-        });
-        Ok(Self { created: Mutex::default(), threaded })
-    }
-
-    /// Completes and destroys the contexts that `is_doomed` picks by their team.
-    pub fn destroy_where(&self, call: Call, is_doomed: impl Fn(TeamHandle) -> bool) {
-        for (_, ctx) in self.created.lock().extract_if(|_, ctx| is_doomed(ctx.team)) {
-            call.check(ctx.queues.lock().quiet());
-        }
-    }
-
-    /// Completes every context.
-    pub fn close(&self, call: Call) {
-        self.destroy_where(call, |_| true);
-        quiet(call, CtxHandle::DEFAULT);
-    }
-}
-
 impl CtxHandle {
-    const INVALID: Self = Self(ptr::null());
-    pub const DEFAULT: Self = Self(ptr::without_provenance(1));
-
     /// The queues, the memory and the PE, where there is nothing to look up or lock: for the default
     /// context of a program whose calls never overlap.
     ///

@@ -11,15 +11,13 @@ use crate::call::Call;
 use crate::collective::{self, Root};
 use crate::combine::{self, Combine};
 use crate::constants::*;
-use crate::context::{self, CtxHandle};
 use crate::lock::Lock;
 use crate::meeting::Party;
-use crate::runtime::Runtime;
-use crate::team::{self, TeamConfig, TeamHandle};
+use crate::runtime::{CtxHandle, Runtime, TeamConfig, TeamHandle};
 use crate::transfer::{self, Spacing};
 use crate::wait::Mode::{Test, Wait};
 use crate::wait::Values::{Each, One};
 use crate::wait::{self, Watch};
-use crate::{ending, heap, setup};
+use crate::{context, ending, heap, setup, team};
 
 include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -7,8 +7,8 @@ use std::ptr;
 use udma::rma::{self, Error, Rma, Sym};
 
 use crate::call::Call;
-use crate::runtime::Runtime;
-use crate::team::{self, TeamHandle};
+use crate::runtime::{Runtime, TeamHandle};
+use crate::team;
 
 /// Enough for any C type.
 pub const ALIGNMENT: usize = 16;

@@ -23,16 +23,18 @@ mod collective;
 mod combine;
 #[expect(unsafe_code, reason = "it takes C's handles")]
 mod context;
-#[expect(unsafe_code, reason = "it works with the C library's exit")]
 mod ending;
 #[expect(unsafe_code, reason = "it is the C ABI")]
 mod entries;
 mod group;
+#[expect(unsafe_code, reason = "it works with the C library's exit and fork")]
+mod handlers;
 mod heap;
 mod lock;
 mod meeting;
 #[expect(unsafe_code, reason = "it works with the C library's streams and signals")]
 mod output;
+mod psync;
 #[expect(unsafe_code, reason = "C's contract guards the global state")]
 mod runtime;
 mod settings;

@@ -9,8 +9,8 @@ use std::ffi::c_long;
 use udma::rma::{Amo, Sym};
 
 use crate::call::Call;
-use crate::context::{self, CtxHandle, waiting};
-use crate::runtime::Runtime;
+use crate::context::{self, waiting};
+use crate::runtime::{CtxHandle, Runtime};
 
 const GRANTED: u32 = 1 << 31;
 /// The PE that keeps the end of the queue.

@@ -1,9 +1,10 @@
 //! The steps of collective calls, which teams and active sets share.
 //!
 //! Members stand in a ring. In round `k` a member may offer its memory to the one `2^k` ahead, who
-//! reads what it needs and may then release it. So nobody writes another's arrays, and none needs
-//! staging space. Offers and releases are counted in `pSync`, where each word has one sender, and
-//! waiting takes one off again: calls can follow each other at once, and leave the words at zero.
+//! reads what it needs and may then release it. So no array is written before its owner is in the
+//! call, and none needs staging space. Offers and releases are counted in `pSync`, where each word
+//! has one sender, and waiting takes one off again: calls can follow each other at once, and leave
+//! the words at zero.
 //!
 //! A few bytes are sent ahead instead, to the round's mailbox, which saves a round trip.
 
@@ -16,26 +17,8 @@ use crate::call::Call;
 use crate::constants::SHMEM_SYNC_SIZE;
 use crate::context::waiting;
 use crate::group::Group;
-use crate::runtime::Runtime;
-use crate::team::TeamHandle;
-
-/// Where `pSync` counts each round's offers and releases, and its one word for data.
-const OFFERS: usize = 0;
-const RELEASES: usize = 32;
-const TALLY: usize = 63;
-/// Where a team counts the sets of mailboxes that it has used.
-const TURN: usize = 31;
-/// The mailboxes come last. Each is a cache line: data, then a flag.
-const MAIL: usize = 64;
-const MAILBOX_WORDS: usize = 8;
-const MAIL_ROUNDS: usize = 12;
-const MAIL_WORDS: usize = MAIL_ROUNDS * MAILBOX_WORDS;
-const _: () = assert!(SHMEM_SYNC_SIZE == MAIL + MAIL_WORDS);
-
-/// A program must synchronize before it uses a `pSync` again, but not a team. So a team has several
-/// sets of mailboxes, and synchronizes when it has used them all.
-const TEAM_TURNS: usize = 8;
-pub const TEAM_WORDS: usize = MAIL + TEAM_TURNS * MAIL_WORDS;
+use crate::psync::{MAIL, MAIL_ROUNDS, MAIL_WORDS, MAILBOX_WORDS, OFFERS, RELEASES, TALLY, TEAM_TURNS, TEAM_WORDS, TURN};
+use crate::runtime::{Runtime, TeamHandle};
 
 /// The PEs of a collective call.
 #[derive(Clone, Copy)]

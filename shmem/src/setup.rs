@@ -10,10 +10,8 @@ use udma::rma::{Config, Rma};
 use crate::address::Memory;
 use crate::call::Call;
 use crate::constants::{SHMEM_THREAD_MULTIPLE, SHMEM_THREAD_SINGLE};
-use crate::context::Contexts;
-use crate::runtime::Runtime;
-use crate::team::Teams;
-use crate::{ending, settings, statics};
+use crate::runtime::{Contexts, CtxHandle, Runtime, Teams};
+use crate::{context, ending, settings, statics};
 
 pub fn init(call: Call, thread_level: c_int) {
     if Runtime::current().is_none() {
@@ -59,7 +57,8 @@ fn start(call: Call, thread_level: c_int) -> Result<Runtime, Box<dyn Error>> {
 
 pub fn finalize(call: Call) {
     let Some(runtime) = Runtime::current() else { return };
-    runtime.contexts.close(call);
+    runtime.contexts.destroy_where(call, |_| true);
+    context::quiet(call, CtxHandle::DEFAULT);
     // SAFETY: by the contract this is the last call, and `runtime` is not used again.
     let taken = unsafe { Runtime::take("the library has been finalized; do that last") };
     let Some(Runtime { rank, .. }) = taken else { return };

@@ -8,7 +8,8 @@ use udma::rma::{Local, Signal, Strides};
 use crate::address::Memory;
 use crate::call::Call;
 use crate::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
-use crate::context::{CtxHandle, hot};
+use crate::context::hot;
+use crate::runtime::CtxHandle;
 
 #[inline(never)]
 pub fn put_word<const N: usize>(
@@ -42,11 +43,10 @@ macro_rules! transfers {
             #[inline(never)]
             unsafe fn any(far: *const u8, near: *const u8, len: usize, pe: c_int, ctx: CtxHandle, call: Call) {
                 hot!(ctx, call, pe, |$queues, memory, $pe| {
-                        let ($far, $near) = (memory.bytes(call, far, len), call.array(near, len));
-                        // SAFETY: by the contract the buffer is the call's until it is complete.
-                        unsafe { $any }
-                    }
-                )
+                    let ($far, $near) = (memory.bytes(call, far, len), call.array(near, len));
+                    // SAFETY: by the contract the buffer is the call's until it is complete.
+                    unsafe { $any }
+                })
             }
             // SAFETY: the contract.
             unsafe {

@@ -39,7 +39,7 @@ pub use config::{GroupConfig, QueueConfig};
 pub(crate) use cq_ring::CompletionRing;
 pub use group::QueueGroup;
 pub use pair::QueuePair;
-pub(crate) use patience::Patience;
+pub(crate) use patience::{EAGER_LOOKS, Patience};
 pub(crate) use pieces::Pieces;
 pub use send::State;
 pub use wait::Wake;

@@ -6,7 +6,7 @@ use std::{hint, thread};
 use crate::error::{Error, Result};
 
 /// Looks with no spin hint between them, which would delay the sighting by tens of cycles.
-pub(super) const EAGER_LOOKS: u32 = 384;
+pub(crate) const EAGER_LOOKS: u32 = 384;
 /// Further looks before the clock is read: a few microseconds, which covers a running peer's answer.
 const SPINS: u32 = 96;
 /// How long to give the core away without sleeping, which would cost tens of microseconds to undo.
@@ -51,6 +51,12 @@ impl Patience {
     #[inline(always)]
     pub(crate) fn new(what: &'static str, timeout: Duration) -> Self {
         Self { what, timeout, spins: EAGER_LOOKS + SPINS, since: None, is_long: false }
+    }
+
+    /// For a waiter that has had its [`EAGER_LOOKS`].
+    #[inline(always)]
+    pub(crate) fn after_eager_looks(self) -> Self {
+        Self { spins: SPINS, ..self }
     }
 
     /// For a waiter whose peer may need this very core.

@@ -361,3 +361,29 @@ impl SendQueue {
         (self.state, self.traced) = (State::Ready, self.traced.and(Some(Counter(0))));
     }
 }
+
+#[cfg(test)]
+#[expect(unsafe_code, reason = "the request is written without its doorbell")]
+mod tests {
+    use crate::sqe::{Payload, Request};
+    use crate::{Device, QueueConfig, Rights};
+
+    /// Only here can a test reach into a ring.
+    #[test]
+    fn the_software_device_ignores_the_reserved_bits_of_a_route() {
+        let device = Device::open("soft").unwrap();
+        let segment = device.allocate(8, Rights::All).unwrap();
+        let mut pair = device.queue_pair(&QueueConfig::default()).unwrap();
+        let far = device.connect(&pair.address()).unwrap().import(&segment.descriptor()).unwrap();
+        for bytes in [[1; 8], [2; 8], [3; 8]] {
+            let (start, data) = (pair.last_end(), Payload::Inline(&bytes));
+            // SAFETY: an inline request names no memory.
+            unsafe { pair.write::<false>(0, Request::write(far.target(), far.addr(), data)) }.unwrap();
+            let first = pair.queue_mut().send.ring.slot(start);
+            first.write(1, first.read::<u64>(1) | 0b11 << 62);
+            pair.ring();
+            pair.poll_one().unwrap().unwrap().ok().unwrap();
+            assert_eq!(segment.to_vec(), bytes);
+        }
+    }
+}

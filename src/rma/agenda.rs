@@ -69,12 +69,11 @@ impl Agenda {
     /// Adds a queue that was idle.
     #[inline(always)]
     pub(super) fn activate(&mut self, place: usize) {
-        match self.glance {
-            Glance::Quiet => self.glance = Glance::One(place as u32),
-            _ => {
-                rare();
-                self.list(place)
-            }
+        if matches!(self.glance, Glance::Quiet) {
+            self.glance = Glance::One(place as u32);
+        } else {
+            rare();
+            self.list(place);
         }
     }
 

@@ -15,6 +15,7 @@ use crate::Device;
 use crate::hint::rare;
 use crate::memory::RemoteSegment;
 use crate::qp_table::Link;
+use crate::queue::State;
 use crate::sqe::{Flags, MAX_BLOCKS, Order, Request};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -135,7 +136,8 @@ pub(super) fn strong(flags: Flags) -> Flags {
     Flags { order: Order::Strong, fence: true, ..flags }
 }
 
-/// A completion's id: its ticket, and the number of the fence that it is behind, or 0.
+/// A completion's id: its ticket, and the number of the last fence before it. One that is not behind
+/// a fence may give 0.
 #[inline(always)]
 pub(super) fn id(ticket: Option<Ticket>, fence: u32) -> u64 {
     u64::from(fence) << 32 | u64::from(ticket.map_or(0, Ticket::get))
@@ -239,6 +241,9 @@ impl Open<'_> {
             && let Some(completion) = self.link.pair.poll_one()?
         {
             self.settle(completion);
+        }
+        if self.link.pair.state() != State::Ready {
+            self.reap()?;
         }
         self.check()?;
         self.make_room()?;

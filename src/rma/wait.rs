@@ -7,10 +7,8 @@ use super::liveness::Awaited;
 use super::{Context, Error, Heap, Plain, Result, Sym};
 use crate::hint::rare;
 use crate::qp_table::Routing;
-use crate::queue::Patience;
+use crate::queue::{EAGER_LOOKS, Patience};
 
-/// The looks that are compiled into the caller, and so end soonest. They cover a prompt answer.
-const EAGER_LOOKS: u32 = 1024;
 /// How often a long wait asks whether its peers are still there.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -189,7 +187,8 @@ impl<R: Routing> Context<R> {
         )
     }
 
-    /// The wait itself, whose `look` may also read other ranks' memory.
+    /// The wait itself, whose `look` may also read other ranks' memory. Its first looks are compiled
+    /// into the caller, which then goes on soonest.
     #[inline(always)]
     pub(crate) fn wait_with<T>(
         &mut self,
@@ -213,9 +212,10 @@ impl<R: Routing> Context<R> {
         mut look: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut patience = Patience::new("another rank", self.timeout.unwrap_or(Duration::MAX));
-        if self.world.is_crowded {
-            patience = patience.without_spinning();
-        }
+        patience = match self.world.is_crowded {
+            true => patience.without_spinning(),
+            false => patience.after_eager_looks(),
+        };
         let mut next_probe = PROBE_INTERVAL;
         loop {
             if let Some(found) = look(self)? {

@@ -45,7 +45,9 @@ fn a_completion_raises_one_event_for_each_arming() {
     each_memory(|mut rig, kind| {
         let (_memory, remote) = rig.expose(kind, 16);
         let watcher = Watcher::new(&rig.near.pair);
-        for _ in 0..5 {
+        for unarmed in 0..5 {
+            // These let the device settle into its quickest way, which arming must end.
+            (0..unarmed).for_each(|_| drop(rig.near.ok(Work::put(b"12345678", remote.at(0)))));
             assert!(rig.near.pair.arm(Wake::Completion).unwrap());
             assert!(!watcher.fires_within(Duration::ZERO));
             rig.near.pair.post(Work::put(b"", remote.at(0))).unwrap();

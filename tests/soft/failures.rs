@@ -114,6 +114,13 @@ fn an_open_segment_needs_no_token() {
         let (memory, remote) = rig.expose_with(kind, 16, open);
         rig.near.ok(Work::put_add(&[1], remote.at(0), remote.at(8), 2));
         assert_eq!((memory.descriptor.token, memory.word(0), memory.word(8)), (None, 1, 2));
+        // Any token opens it, and one does not hide the next.
+        for token in [7, 8, 7] {
+            let descriptor = SegmentDescriptor { token: Some(Token(token)), ..memory.descriptor };
+            let other = rig.peer.import(&descriptor).unwrap();
+            rig.near.ok(Work::put_signal(&[3], other.at(0), remote.at(8), token.into()));
+            assert_eq!((memory.word(0), memory.word(8)), (3, token.into()));
+        }
     });
 }
 

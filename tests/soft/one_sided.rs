@@ -1,5 +1,6 @@
 //! Writes, reads and atomics, with a target that never calls the library.
 
+use udma::device::soft::Config;
 use udma::queue::Word;
 use udma::sqe::Opcode;
 use udma::{Access, Protection, Rights, Work};
@@ -28,6 +29,34 @@ fn puts_and_gets_move_exactly_their_bytes() {
             }
         }
     });
+}
+
+#[test]
+fn inline_bytes_of_any_length_arrive_from_any_place_in_the_ring() {
+    let mut rig = Rig::new(&Config::default());
+    let (memory, remote) = rig.expose(Kind::Allocated, 512);
+    // Lengths and places are out of step, so that WQEs of each size pass the ring's end.
+    for (turn, len) in (0..3).flat_map(|_| 0..=208).enumerate() {
+        let (data, signals) = (noise(turn, len), len <= 176 && turn % 2 == 0);
+        let put = |offset| match signals {
+            true => Work::put_signal(&*data, remote.at(offset), remote.at(504), turn as u64),
+            false => Work::put(&*data, remote.at(offset)),
+        };
+        memory.write(0, &[0; 512]).unwrap();
+        rig.near.ok(put(1));
+        let mut batch = rig.near.pair.batch();
+        batch.post(Work::nop().unsignalled()).unwrap();
+        batch.post(put(250)).unwrap();
+        batch.ring();
+        rig.near.pair.wait(LONG).unwrap().ok().unwrap();
+
+        let mut expected = vec![0; 512];
+        for offset in [1, 250] {
+ expected[offset..][..len].copy_from_slice(&data);
+}
+        expected[504..].copy_from_slice(&(u64::from(signals) * turn as u64).to_le_bytes());
+        assert_eq!(memory.to_vec(), expected, "{len} bytes");
+    }
 }
 
 #[test]

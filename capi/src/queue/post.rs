@@ -32,76 +32,75 @@ macro_rules! posters {
 }
 posters!(QueuePair, Batch<'_>);
 
-/// Posts a request with code that is specialised for its opcode, if it is plain. Each copy is a whole
-/// call, so that choosing one is a jump.
+/// Posts a request with code that is specialised for it, if it is plain. Each copy is a whole call, so
+/// that choosing one is a jump.
 ///
 /// # Safety
 ///
 /// The request must be as the header says.
 #[inline(always)]
 unsafe fn submit<P: Post>(ring: &mut P, request: &udma_request<'_>) -> udma_result {
-    #[inline(never)]
-    unsafe extern "C" fn plain<P: Post, const OPCODE: u32, const INLINE: bool>(
-        ring: &mut P,
-        request: &udma_request<'_>,
-    ) -> udma_result {
-        let len = if OPCODE == Opcode::Faa as u32 || OPCODE == Opcode::Cas as u32 {
-            8
-        } else {
-            request.len
-        };
-        // SAFETY: the caller's promise.
-        unsafe {
-            if request.data.is_null()
-                || !(1..=u32::MAX as usize).contains(&len)
-                || request.len != len
-            {
-                rare();
-                return any(ring, request);
-            }
-            call(
-                #[inline(always)]
-                || request.post_plain(OPCODE, INLINE, len, ring),
-            )
-        }
-    }
-
-    #[inline(never)]
-    unsafe extern "C" fn any<P: Post>(ring: &mut P, request: &udma_request<'_>) -> udma_result {
-        // SAFETY: the caller's promise.
-        call(|| unsafe { ring.post(request.id, request.parse(&mut SgeRoom::default())?) })
-    }
-
+    /// A copy for each of these opcodes, by its code.
     macro_rules! copies {
         ($inline:literal: $($opcode:ident),*) => {
-            const {
-                let mut copies = [any::<P> as unsafe extern "C" fn(_, _) -> _; 32];
-                $(copies[Opcode::$opcode as usize] = plain::<P, { Opcode::$opcode as u32 }, $inline>;)*
+            &const {
+                let mut copies = [post_any::<P> as unsafe extern "C" fn(_, _) -> _; 32];
+                $(copies[Opcode::$opcode as usize] =
+                    post_plain::<P, { Opcode::$opcode as u32 }, $inline>;)*
                 copies
             }
         };
     }
-    let copies = if request.is_plain(false) {
-        &copies!(false: Write, Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
+    let copies: &[_] = if request.is_plain(false) {
+        copies!(false: Write, Read, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm, Faa, Cas)
     } else if request.is_plain(true) {
-        &copies!(true: Write, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm)
+        copies!(true: Write, WriteNotify, WriteAtomicAdd, WriteImm, Send, SendImm)
     } else {
-        // SAFETY: the caller's promise.
-        return unsafe { any(ring, request) };
+        &[]
     };
     // SAFETY: the caller's promise.
     unsafe {
         match copies.get(request.opcode as usize) {
             Some(copy) => copy(ring, request),
-            None => any(ring, request),
+            None => post_any(ring, request),
         }
     }
 }
 
-#[cold]
+/// # Safety
+///
+/// As for [`submit`], of a plain request with this opcode.
+unsafe extern "C" fn post_plain<P: Post, const OPCODE: u32, const INLINE: bool>(
+    ring: &mut P,
+    request: &udma_request<'_>,
+) -> udma_result {
+    /// `len` is the request's own.
+    macro_rules! post {
+        ($len:expr) => {
+            // SAFETY: the caller's promise.
+            call(#[inline(always)] || unsafe { request.post_plain(OPCODE, INLINE, $len, ring) })
+        };
+    }
+    let is_atomic = OPCODE == Opcode::Faa as u32 || OPCODE == Opcode::Cas as u32;
+    match (request.data.is_null(), is_atomic, request.len) {
+        (false, true, 8) => post!(8),
+        (false, true, 4) => post!(4),
+        (false, false, len @ 1..=0xffff_ffff) => post!(len),
+        _ => {
+            rare();
+            // SAFETY: the caller's promise.
+            unsafe { post_any(ring, request) }
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`submit`].
 #[inline(never)]
-extern "C" fn null(name: &&str) -> udma_result {
-    Failed::null(name).code()
+unsafe extern "C" fn post_any<P: Post>(ring: &mut P, request: &udma_request<'_>) -> udma_result {
+    // SAFETY: the caller's promise.
+    call(|| unsafe { ring.post(request.id, request.parse(&mut SgeRoom::default())?) })
 }
 
 /// Posts a request, and rings the doorbell.
@@ -117,8 +116,9 @@ pub unsafe extern "C" fn udma_queue_post(
     match (queue, request) {
         // SAFETY: the caller's promise.
         (Some(queue), Some(request)) => unsafe { submit(&mut queue.0, request) },
-        (None, _) => null(&"queue"),
-        _ => null(&"request"),
+        (queue, _) => apart!((queue), {
+            Failed::null(if queue.is_none() { "queue" } else { "request" }).code()
+        }),
     }
 }
 

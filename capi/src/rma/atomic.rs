@@ -29,34 +29,21 @@ macro_rules! with_atomic {
 /// cbindgen:ignore
 const ANY: u32 = u32::MAX;
 
-/// The body of a call that hands its `udma_amo` to `$method`. The commonest types and operations on a
-/// bare PE have copies of their own, as in Rust, and choosing one is a jump.
+/// A call that hands its `udma_amo` to `$method`. The commonest types and operations on a bare PE have
+/// copies of their own, as in Rust, and choosing one is a jump.
 macro_rules! by_atomic {
     ($amo:ident.$method:ident($rma:ident, $word:ident, $at:ident $(, $out:ident: $Out:ty)?)) => {{
         extern "C" fn common<T: AtomicValue, const OP: u32>(
             rma: Option<&mut udma_rma>,
             word: *mut c_void,
             amo: &udma_amo,
-            pe: udma_route,
+            pe: usize,
             $($out: Option<&mut MaybeUninit<$Out>>,)?
         ) -> udma_result
         where
             Pending<T>: Into<udma_pending>,
         {
-            on(rma, #[inline(always)] |context| amo.$method::<T, OP>(context, word, pe as usize $(, $out)?))
-        }
-        #[inline(never)]
-        extern "C" fn any(
-            rma: Option<&mut udma_rma>,
-            word: *mut c_void,
-            amo: Option<&udma_amo>,
-            at: udma_route,
-            $($out: Option<&mut MaybeUninit<$Out>>,)?
-        ) -> udma_result {
-            on(rma, |context| {
-                given!(amo);
-                with_atomic!(amo.r#type, T => out_of_line(|| amo.$method::<T, ANY>(context, word, unpack(at) $(, $out)?)))
-            })
+            on(rma, #[inline(always)] |context| amo.$method::<T, OP>(context, word, pe $(, $out)?))
         }
         // By the first eight of `udma_type` and the first four of `udma_amo_op`.
         let copies = &const {
@@ -67,15 +54,19 @@ macro_rules! by_atomic {
             (copies[UDMA_I64 as usize], copies[UDMA_U64 as usize]) = (Some(wide), Some(wide));
             copies
         };
-        if let Some(amo) = $amo
-            && u32::try_from($at).is_ok()
+        if let (Some(amo), Ok(pe)) = ($amo, u32::try_from($at))
             && let Some(Some(copies)) = copies.get(amo.r#type as usize)
             && let Some(copy) = copies.get(amo.op as usize)
         {
-            return copy($rma, $word, amo, $at $(, $out)?);
+            return copy($rma, $word, amo, pe as usize $(, $out)?);
         }
         rare();
-        any($rma, $word, $amo, $at $(, $out)?)
+        apart!(($rma, $word, $amo, $at $(, $out)?), on($rma, |context| {
+            given!($amo);
+            with_atomic!($amo.r#type, T => out_of_line(|| {
+                $amo.$method::<T, ANY>(context, $word, unpack($at) $(, $out)?)
+            }))
+        }))
     }};
 }
 
@@ -250,12 +241,12 @@ pub extern "C" fn udma_fetch_add(
     at: udma_route,
     out: Option<&mut MaybeUninit<u64>>,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, word: *mut u64, value: u64, at: udma_route, out: Option<&mut MaybeUninit<u64>>), at => on(rma, #[inline(always)] |context| {
+    by_route!((rma, word, value, at, out), rma, at, |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
         out.write(context.fetch_add(word, value, at)?);
         Ok(())
-    }))
+    })
 }
 
 /// udma_atomic_fetch() of UDMA_AMO_COMPARE_SWAP on 64 bits.
@@ -268,10 +259,10 @@ pub extern "C" fn udma_compare_swap(
     at: udma_route,
     out: Option<&mut MaybeUninit<u64>>,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, word: *mut u64, expected: u64, value: u64, at: udma_route, out: Option<&mut MaybeUninit<u64>>), at => on(rma, #[inline(always)] |context| {
+    by_route!((rma, word, expected, value, at, out), rma, at, |context| {
         given!(out);
         let word = symmetric(context, "word", word.cast(), 1)?;
         out.write(context.compare_swap(word, expected, value, at)?);
         Ok(())
-    }))
+    })
 }

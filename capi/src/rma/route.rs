@@ -14,39 +14,26 @@ pub type udma_route = u64;
 /// In place of a relay: the direct link.
 pub const UDMA_NO_RELAY: u32 = u32::MAX;
 
-/// The body of a call, compiled as Rust would: once for a bare PE, which is spared the checks of
-/// relay and queue pair, and once for any route. With `if len`, there is a copy for a word too.
-///
-/// The copies are functions with the call's own arguments, so that choosing one is a jump.
+/// A call on the context `rma`, compiled as Rust would: once for a bare PE, which is spared the checks
+/// of relay and queue pair, and once for any `route`. With a `len`, there is a copy for a word too.
 macro_rules! by_route {
-    (($($name:ident: $type:ty),*), $route:ident $(, if $len:ident)? => $body:expr) => {{
-        #[inline(never)]
-        unsafe extern "C" fn routed($($name: $type),*) -> udma_result {
-            let $route = $crate::rma::route::unpack($route);
-            $body
-        }
+    ($arguments:tt, $rma:ident, $route:ident, $($len:ident,)? |$context:ident| $body:expr) => {{
         if u32::try_from($route).is_err() {
             $crate::boundary::rare();
-            // SAFETY: the caller's promise.
-            return unsafe { routed($($name),*) };
+            return apart!($arguments, {
+                let $route = $crate::rma::route::unpack($route);
+                on($rma, |$context| $body)
+            });
         }
-        by_route!(@word ($($name: $type),*), $route $(, $len)? => $body);
         let $route = $route as usize;
-        $body
+        by_route!(@word $arguments, $($len,)? on($rma, #[inline(always)] |$context| $body))
     }};
-    (@word ($($name:ident: $type:ty),*), $route:ident, $len:ident => $body:expr) => {
-        #[inline(never)]
-        unsafe extern "C" fn any_length($($name: $type),*) -> udma_result {
-            let $route = $route as usize;
-            $body
-        }
-        if $len != size_of::<u64>() {
-            // SAFETY: the caller's promise.
-            return unsafe { any_length($($name),*) };
-        }
-        let $len = size_of::<u64>();
+    (@word $arguments:tt, $len:ident, $call:expr) => {
+        if $len == size_of::<u64>() { $call } else { apart!($arguments, $call) }
     };
-    (@word $($unused:tt)*) => {};
+    (@word $arguments:tt, $call:expr) => {
+        $call
+    };
 }
 pub(super) use by_route;
 

@@ -43,12 +43,12 @@ pub unsafe extern "C" fn udma_put(
     len: usize,
     to: udma_route,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, remote: *mut c_void, local: *const c_void, len: usize, to: udma_route), to, if len => on(rma, #[inline(always)] |context| {
+    by_route!((rma, remote, local, len, to), rma, to, len, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
         let local = unsafe { input("local", local.cast(), len) }?;
         Ok(context.put(remote, local, to)?)
-    }))
+    })
 }
 
 /// Starts a put. Like every `_nbi` transfer, it uses `local` until a quiet has returned without a
@@ -61,12 +61,12 @@ pub unsafe extern "C" fn udma_put_nbi(
     len: usize,
     to: udma_route,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, remote: *mut c_void, local: *const c_void, len: usize, to: udma_route), to => on(rma, #[inline(always)] |context| {
+    by_route!((rma, remote, local, len, to), rma, to, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the caller's promise.
         let local = unsafe { until_quiet(local, len) }?;
         Ok(context.put_nbi(remote, local, to)?)
-    }))
+    })
 }
 
 /// A put, and after its last byte a signal. An empty put still signals.
@@ -79,7 +79,7 @@ pub unsafe extern "C" fn udma_put_signal(
     signal: Option<&udma_signal>,
     to: udma_route,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, remote: *mut c_void, local: *const c_void, len: usize, signal: Option<&udma_signal>, to: udma_route), to, if len => on(rma, #[inline(always)] |context| {
+    by_route!((rma, remote, local, len, signal, to), rma, to, len, |context| {
         given!(signal);
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn udma_put_signal(
         }
         let signal = signal.parse(context)?;
         out_of_line(move || Ok(context.put_signal(remote, local, signal, to)?))
-    }))
+    })
 }
 
 /// Starts a put with a signal.
@@ -122,12 +122,12 @@ pub unsafe extern "C" fn udma_get(
     len: usize,
     from: udma_route,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, local: *mut c_void, remote: *const c_void, len: usize, from: udma_route), from, if len => on(rma, #[inline(always)] |context| {
+    by_route!((rma, local, remote, len, from), rma, from, len, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the header's contract.
         let local = unsafe { output("local", local.cast(), len) }?;
         Ok(context.get(local, remote, from)?)
-    }))
+    })
 }
 
 /// Starts a get, whose data has arrived after udma_quiet().
@@ -139,12 +139,12 @@ pub unsafe extern "C" fn udma_get_nbi(
     len: usize,
     from: udma_route,
 ) -> udma_result {
-    by_route!((rma: Option<&mut udma_rma>, local: *mut c_void, remote: *const c_void, len: usize, from: udma_route), from => on(rma, #[inline(always)] |context| {
+    by_route!((rma, local, remote, len, from), rma, from, |context| {
         let remote = symmetric::<u8>(context, "remote", remote, len)?;
         // SAFETY: the caller's promise.
         let local = unsafe { until_quiet(local, len) }?;
         Ok(context.get_nbi(local, remote, from)?)
-    }))
+    })
 }
 
 /// A put that combines `count` elements of a udma_type into `remote` by a udma_reduce_op, each

@@ -119,21 +119,14 @@ pub extern "C" fn udma_wait_until(
     condition: udma_condition,
     out: Option<&mut MaybeUninit<udma_value>>,
 ) -> udma_result {
-    #[inline(never)]
-    extern "C" fn wait(
-        rma: Option<&mut udma_rma>,
-        word: *const c_void,
-        condition: udma_condition,
-        out: Option<&mut MaybeUninit<udma_value>>,
-    ) -> udma_result {
-        answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
-    }
     match (rma.as_deref().and_then(|rma| condition.met_by(rma, word)), out) {
         (Some(value), Some(out)) => {
             out.write(value);
             udma_result::UDMA_OK
         }
-        (_, out) => wait(rma, word, condition, out),
+        (_, out) => apart!((rma, word, condition, out), {
+            answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
+        }),
     }
 }
 

@@ -42,6 +42,11 @@ static void exercise(shmem_team_t team)
     for (int member = 0, at = 0; member < size; member++)
         for (int i = 0; i < member % 3; i++)
             CHECK(dest[at++] == 100000L * member + i);
+    /* Only a PE's own `source` counts, and an empty one may be null. */
+    shmem_long_collect(team, dest, self % 3 ? source + self % 2 : NULL, (size_t)self % 3);
+    for (int member = 0, at = 0; member < size; member++)
+        for (int i = 0; i < member % 3; i++)
+            CHECK(dest[at++] == 100000L * member + member % 2 + i);
 
     fill(self, 6 * size);
     shmem_alltoall(team, dest, source, 2);
@@ -76,7 +81,8 @@ static void other_types(void)
     shmem_xor_reduce(SHMEM_TEAM_WORLD, &bits, &bits, 1);
     shmem_min_reduce(SHMEM_TEAM_WORLD, &least, &least, 1);
     const double complex powers[] = {1, I, -1, -I};
-    CHECK(half == n / 2.0L && turn == powers[n % 4] && bits == (1 << n) - 1 && least == 2 - n);
+    CHECK(half == n / 2.0L && turn == powers[n % 4] && least == 2 - n);
+    CHECK(bits == (unsigned char)((1 << n) - 1));
 }
 
 static void active_set_of_even_pes(void)

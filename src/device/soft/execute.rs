@@ -21,6 +21,7 @@ use crate::sqe::{Op, Payload, Request, Sge};
 pub(super) struct Aimed<'a> {
     window: &'a Window,
     unflushed: &'a mut Unflushed,
+    pub(super) origin: &'a Origin,
 }
 
 impl Aimed<'_> {
@@ -39,8 +40,6 @@ pub(super) struct Executor {
     pub(super) origin: Origin,
     /// What a request adds to its route's count: 1, but for a part of one.
     pub(super) weight: u64,
-    /// A copy of the device's setting, kept near.
-    registered_only: bool,
     windows: Windows,
     messages: Messages,
     /// The bytes of the current step that its segment's owner has served.
@@ -53,10 +52,8 @@ pub(super) struct Executor {
 impl Executor {
     pub(super) fn new(origin: Origin) -> Self {
         let (windows, messages) = Default::default();
-        let registered_only = origin.node.config.registered_only;
         Self {
             origin,
-            registered_only,
             weight: 1,
             windows,
             messages,
@@ -75,7 +72,8 @@ impl Executor {
 
     #[inline(always)]
     pub(super) fn aim(&mut self, route: Route) -> Option<Aimed<'_>> {
-        Some(Aimed { window: self.windows.find(route)?, unflushed: &mut self.unflushed })
+        let Self { windows, unflushed, origin, .. } = self;
+        Some(Aimed { window: windows.find(route)?, unflushed, origin })
     }
 
     /// [`Self::run`] with no haste.
@@ -88,15 +86,16 @@ impl Executor {
     ///
     /// With `QUICK` a send or a write with a signal makes no rare call: wherever it would need one,
     /// it halts before any effect.
-    /// `QUICK` is only for a schedule that runs requests whole, on a device that takes any memory.
+    /// `QUICK` is only for a schedule that runs requests whole, and leaves the check of local memory
+    /// to the caller.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<const QUICK: bool>(
         &mut self,
         request: &Request<'_>,
         len: u64,
     ) -> Result<(), Halt> {
-        if let (Payload::Sges(sges), false) = (request.payload, QUICK) {
-            self.check_local(sges)?;
+        if !QUICK {
+            self.origin.check_local(request.payload)?;
         }
         let data = Step::of(request, len)?;
         match request.op {
@@ -130,9 +129,7 @@ impl Executor {
 
     /// Checks all that a write could fail on, for a caller that will run it in parts.
     pub(super) fn vet(&mut self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
-        if let Payload::Sges(sges) = request.payload {
-            self.check_local(sges)?;
-        }
+        self.origin.check_local(request.payload)?;
         let way = Way::to(&request.target);
         match request.op {
             Op::WriteNotify { notify: word, .. } => {
@@ -144,18 +141,6 @@ impl Executor {
             _ => {}
         }
         self.admit(way, request.op.remote_addr().unwrap_or(0), len, Action::Write)
-    }
-
-    #[inline(always)]
-    fn check_local(&self, sges: &[Sge]) -> Result<(), Status> {
-        let is_fit = !self.registered_only || self.are_registered(sges);
-        if is_fit { Ok(()) } else { Err(Status::LocalAccess) }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn are_registered(&self, sges: &[Sge]) -> bool {
-        self.origin.node.exports.read().covers(sges)
     }
 
     fn admit(&mut self, way: Way, addr: u64, len: u64, action: Action) -> Result<(), Halt> {

@@ -24,7 +24,7 @@ use crate::sqe::{
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// Ready, with the default limits and for any memory, as the [`quick`] paths are compiled.
+    /// Ready, and with the default limits, which the [`quick`] paths are compiled for.
     Plain,
     Ready,
     /// After a failure; it waits to be stopped.
@@ -91,8 +91,7 @@ impl SendUnit {
         executor: Executor,
     ) -> Result<Self> {
         let config = &executor.origin.node.config;
-        let is_plain = config.limits == Config::LIMITS && !config.registered_only;
-        let ready = if is_plain { State::Plain } else { State::Ready };
+        let ready = if config.limits == Config::LIMITS { State::Plain } else { State::Ready };
         Ok(Self {
             id,
             template: blank_cqe(id),

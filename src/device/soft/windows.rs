@@ -145,8 +145,7 @@ impl Windows {
     pub(super) fn find(&self, route: Route) -> Option<&Window> {
         match &self.first[0] {
             Some(window) if window.known.route == route => return Some(window),
-            Some(_) => rare(),
-            None => rare(),
+            _ => rare(),
         }
         match &self.first[1] {
             Some(window) if window.known.route == route => Some(window),

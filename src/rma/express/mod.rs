@@ -1,7 +1,7 @@
 //! The short way for an operation that is one WQE, on a queue where nothing is unusual.
 //!
 //! It is compiled into the caller. Each step gives `None`, before anything has happened, wherever
-//! it would need a rare call or an error. The operation then starts again the long way: see
+//! it would need a rare call or would refuse. The operation then starts again the long way: see
 //! [`Context::on`]. So all of its values stay in registers.
 #![allow(unsafe_code)]
 

@@ -38,9 +38,10 @@ macro_rules! return_if_shaped {
 }
 
 impl SendUnit {
+    /// Whether it is ready, and has the limits that the shapes are compiled for and any local memory.
     #[inline(always)]
     pub(in crate::device::soft) fn is_plain(&self) -> bool {
-        self.state == State::Plain
+        self.state == State::Plain && !self.executor.origin.registered_only
     }
 
     /// Tries to run the next WQE of a plain queue, if it is the only one before `pi`. Returns whether
@@ -54,7 +55,7 @@ impl SendUnit {
     /// any ran.
     #[inline(always)]
     pub(super) fn take_alike(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        self.is_plain() && self.take_quickly::<false>(pi, cq)
+        self.state == State::Plain && self.take_quickly::<false>(pi, cq)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -123,8 +124,11 @@ impl SendUnit {
             if LONE { slot.read_own(index % 8) } else { slot.read(index % 8) }
         };
         let (route, start) = (Route::from(word(1)), slots.addr_of_run(ci, BLOCKS));
+        // A lone WQE comes here only on a device that takes any memory.
+        let checks_local = !LONE && shape.has_sge();
         let ended = if shape.is_one_step() {
-            let Some(aimed) = self.executor.aim(route.with_sge_num(0).with_len_high(0)) else {
+            let way = Route::new().with_tpn(route.tpn()).with_id(route.id());
+            let Some(aimed) = self.executor.aim(way) else {
                 rare();
                 return false;
             };
@@ -133,7 +137,10 @@ impl SendUnit {
                 word,
                 start,
                 #[inline(always)]
-                |request, len| aimed.run(request, len),
+                |request, len| {
+                    if checks_local { aimed.origin.check_local(request.payload)?; }
+                    aimed.run(request, len)
+                },
             )
         } else {
             shape.decode::<BLOCKS>(
@@ -141,7 +148,10 @@ impl SendUnit {
                 word,
                 start,
                 #[inline(always)]
-                |request, len| self.executor.run::<true>(request, len),
+                |request, len| {
+                    if checks_local { self.executor.origin.check_local(request.payload)?; }
+                    self.executor.run::<true>(request, len)
+                },
             )
         };
         let Some(ended) = ended else {

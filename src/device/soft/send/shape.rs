@@ -82,9 +82,14 @@ impl Shape {
         matches!(self.opcode, Opcode::Write | Opcode::Read | Opcode::Faa | Opcode::Cas)
     }
 
+    #[inline(always)]
+    pub(super) fn has_sge(self) -> bool {
+        matches!(self.form, Form::OneSge | Form::WordSge(_))
+    }
+
     /// [`decode`] for the WQE that starts with `head`, whose control fits, if it has this shape and
     /// succeeds. `word` reads its other words, each at most once. `start` is its address, unless it
-    /// wraps around the ring's end.
+    /// wraps around the ring's end, which one that [stays there](Self::stays_in_ring) must not.
     #[inline(always)]
     pub(super) fn decode<const BLOCKS: usize>(
         self,

@@ -1,15 +1,18 @@
 //! The state of this PE.
 
+pub mod contexts;
+pub mod teams;
+
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 
+pub use contexts::{Contexts, CtxHandle};
+pub use teams::{TeamConfig, TeamHandle, Teams};
 use udma::rma::{self, Context, Rma};
 
 use crate::address::Memory;
 use crate::call::Call;
 use crate::constants::SHMEM_THREAD_MULTIPLE;
-use crate::context::{self, Contexts, CtxHandle};
-use crate::team::Teams;
 
 pub struct Runtime {
     pub memory: Memory,
@@ -98,10 +101,16 @@ impl Runtime {
     /// Runs a collective call of the world, which also completes the default context.
     #[inline(always)]
     pub fn barrier<T>(&self, call: Call, step: impl FnOnce(&mut Rma) -> rma::Result<T>) -> T {
-        if self.thread_level == SHMEM_THREAD_MULTIPLE {
-            context::quiet(call, CtxHandle::DEFAULT);
+        if let Some(threaded) = &self.contexts.threaded {
+            call.check(threaded.default.queues.lock().quiet());
         }
         // SAFETY: by the contract a team's collective calls never overlap, and no step nests.
         call.check(step(unsafe { &mut *self.rank.get() }))
+    }
+}
+
+impl TeamHandle {
+    pub fn get(self, call: Call) -> Option<teams::Team> {
+        Runtime::get(call).teams.get(self)
     }
 }
