@@ -9,9 +9,6 @@ use super::{ExchangeError, JobError};
 /// A caller's all-gather, from its own record to those of all ranks.
 pub(super) type Exchange = dyn FnMut(&[u8], &mut [u8]) -> Result<(), ExchangeError> + Send;
 
-/// A record's length as ranks exchange it: little-endian.
-type Length = [u8; 8];
-
 /// The first rank whose record is not as long as rank 0's, or else rank 0.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -84,12 +81,8 @@ pub(super) fn through_caller(
         exchange(mine, &mut all).map_err(JobError::Exchange)?;
         Ok(all)
     };
-    check_lengths(&gather(&length_of(mine))?)?;
+    check_lengths(&gather(&(mine.len() as u64).to_le_bytes())?)?;
     if mine.is_empty() { Ok(Vec::new()) } else { gather(mine) }
-}
-
-fn length_of(record: &[u8]) -> Length {
-    (record.len() as u64).to_le_bytes()
 }
 
 fn check_lengths(lengths: &[u8]) -> Result<(), JobError> {

@@ -9,7 +9,7 @@ use std::{fmt, process};
 use super::environment::Contact;
 use super::gather::{self, Exchange};
 use super::pmi::Client;
-use super::{ExchangeError, JobError, os};
+use super::{ExchangeError, JobError, inherited};
 
 /// This process's place among the ranks of a job.
 ///
@@ -43,7 +43,7 @@ impl Job {
         }
         match contact {
             Contact::Descriptor { fd, rank, size } => {
-                let socket = os::take_inherited_socket(fd)
+                let socket = inherited::take_socket(fd)
                     .map_err(|cause| JobError::BadDescriptor { fd, cause })?;
                 Self::with_pmi_socket(socket, rank, size)
             }

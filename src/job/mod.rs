@@ -14,12 +14,12 @@
 mod environment;
 mod error;
 mod gather;
+#[expect(unsafe_code, reason = "a descriptor crosses `exec` as a number")]
+mod inherited;
 mod launch;
 mod member;
-#[expect(unsafe_code, reason = "descriptors and processes cross `fork` and `exec` here")]
-mod os;
 mod pmi;
 
-pub use error::{ExchangeError, JobError, LaunchError, ProtocolError};
-pub use launch::{MAX_RANKS, Outcome, launch};
+pub use error::{ExchangeError, JobError, ProtocolError};
+pub use launch::{LaunchError, MAX_RANKS, Outcome, launch};
 pub use member::Job;

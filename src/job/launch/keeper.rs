@@ -8,6 +8,7 @@
 //! **It must not allocate, lock or panic.**
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use nix::fcntl::{OFlag, open};
 use nix::sys::prctl;
@@ -16,15 +17,15 @@ use nix::sys::stat::Mode;
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, alarm, read, write};
 
-use crate::job::os;
+use super::reaping;
 
 /// What tells a keeper that the job is over.
-pub(in crate::job) const END: Signal = Signal::SIGTERM;
+pub(super) const END: Signal = Signal::SIGTERM;
 /// How long a process gets to end by itself.
-pub(super) const GRACE_SECONDS: u32 = 1;
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 /// Writes the wait status of `rank` to `report`, and returns once no process is left below.
-pub(in crate::job) fn keep(rank: Pid, report: BorrowedFd<'_>) {
+pub(super) fn keep(rank: Pid, report: BorrowedFd<'_>) {
     // Killing the launcher by name must spare those that clean up after it.
     let _ = prctl::set_name(c"rank-keeper");
     let awaited = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGINT, Signal::SIGALRM, END]);
@@ -39,13 +40,13 @@ pub(in crate::job) fn keep(rank: Pid, report: BorrowedFd<'_>) {
             END if !ending => {
                 ending = true;
                 weapon = (!leaving_unasked).then_some(Signal::SIGTERM);
-                alarm::set(GRACE_SECONDS);
+                alarm::set(GRACE.as_secs() as u32);
             }
             Signal::SIGALRM if ending => weapon = Some(Signal::SIGKILL),
             _ => {}
         }
         loop {
-            match os::reap_child() {
+            match reaping::reap_child() {
                 Ok(Some((pid, status))) if pid == rank => {
                     leaving_unasked |= status == 0;
                     // It fails only if the launcher has gone.

@@ -1,27 +1,26 @@
 //! The launcher: it starts ranks on this host, serves them PMI-1, and ends them together.
 
-pub(super) mod keeper;
+mod error;
+#[expect(unsafe_code, reason = "code runs between `fork` and `exec`")]
+mod fork;
+mod keeper;
 mod outcome;
 mod process;
+#[expect(unsafe_code, reason = "two system calls have no safe form")]
+mod reaping;
 mod server;
 mod supervisor;
 
 use std::ops::ControlFlow::Break;
 use std::process::Command;
-use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 
-use super::{LaunchError, os};
+pub use error::{LaunchError, MAX_RANKS};
 pub use outcome::Outcome;
 use process::RankProcess;
 use supervisor::Supervisor;
-
-/// The most ranks that [`launch()`] starts.
-pub const MAX_RANKS: usize = 4096;
-
-const GRACE: Duration = Duration::from_secs(keeper::GRACE_SECONDS as u64);
 
 /// Runs a job of `size` ranks on this host, each as `command(rank)` describes, until it is over.
 ///
@@ -44,7 +43,7 @@ pub fn launch(
     if !(1..=MAX_RANKS).contains(&size) {
         return Err(LaunchError::BadSize(size));
     }
-    if os::ignores_children() {
+    if reaping::ignores_children() {
         return Err(LaunchError::ChildrenIgnored);
     }
     // A socket and a pipe for each rank, and a few while one is being started.

@@ -10,8 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 
-use super::{GRACE, keeper};
-use crate::job::os;
+use super::{fork, keeper};
 
 /// A rank and whatever it starts. Dropping it ends them all, and waits until they are gone.
 pub(super) struct RankProcess {
@@ -37,7 +36,7 @@ impl RankProcess {
         if rank != 0 {
             command.stdin(Stdio::null());
         }
-        os::run_under_keeper(&mut command, theirs.into(), reporter);
+        fork::run_under_keeper(&mut command, theirs.into(), reporter);
         Ok((Self { keeper: command.spawn()?, report }, ours))
     }
 
@@ -58,7 +57,7 @@ impl RankProcess {
 
     /// Gives the rank a moment to exit by itself.
     pub fn await_exit(&self) {
-        let timeout = PollTimeout::try_from(GRACE).unwrap_or(PollTimeout::ZERO);
+        let timeout = PollTimeout::try_from(keeper::GRACE).unwrap_or(PollTimeout::ZERO);
         let _ = poll(&mut [PollFd::new(self.exit_event(), PollFlags::POLLIN)], timeout);
     }
 

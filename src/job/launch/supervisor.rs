@@ -10,9 +10,10 @@ use nix::errno::Errno;
 use nix::poll::PollTimeout;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 
+use super::Outcome;
+use super::keeper::GRACE;
 use super::process::RankProcess;
 use super::server::Server;
-use super::{GRACE, Outcome};
 
 /// Set beside the rank in an event's data if the rank has exited, and clear if it has spoken.
 const EXITED: u64 = 1 << 32;

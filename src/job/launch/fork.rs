@@ -1,7 +1,7 @@
-//! All of this layer's `unsafe`: a descriptor taken across `exec`, and a rank forked off its keeper.
+//! The fork that puts a keeper between the launcher and a rank.
 
-use std::io::{self, PipeWriter};
-use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::io::PipeWriter;
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -11,46 +11,9 @@ use nix::libc;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
-use nix::sys::socket::{SockType, getsockopt, sockopt};
 use nix::unistd::{ForkResult, Pid, dup2_stdin, fork, getpid, getppid};
 
-use super::launch::keeper;
-
-/// A private copy of the stream socket that this process inherited as `fd`.
-///
-/// The number comes from the environment and may be stale, so it is never owned or closed. It is
-/// only marked close-on-exec, which hides it from children and makes a second call fail.
-pub(super) fn take_inherited_socket(fd: RawFd) -> io::Result<OwnedFd> {
-    // SAFETY: both commands take any number, touch no memory and leave `fd` as it is.
-    let (flags, copy) = unsafe {
-        let flags = Errno::result(libc::fcntl(fd, libc::F_GETFD))?;
-        (flags, Errno::result(libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3))?)
-    };
-    // SAFETY: `copy` was opened just above, and nothing else knows of it.
-    let copy = unsafe { OwnedFd::from_raw_fd(copy) };
-    // What came through `exec` cannot have this flag, and what Rust opens always has it.
-    if flags & libc::FD_CLOEXEC != 0 {
-        return Err(io::Error::other("this process opened it"));
-    }
-    if getsockopt(&copy, sockopt::SockType)? != SockType::Stream {
-        return Err(io::Error::other("it is not a stream"));
-    }
-    // SAFETY: it touches no memory, and the descriptor stays open for whoever else uses it.
-    Errno::result(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) })?;
-    Ok(copy)
-}
-
-/// Whether the kernel reaps this process's children unasked. The standard library would then panic
-/// on a program that cannot start, and a keeper's number could pass to another process unseen.
-pub(super) fn ignores_children() -> bool {
-    // SAFETY: zeros are a valid action, and with no new one the call only fills it in.
-    let action = unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGCHLD, std::ptr::null(), &raw mut action);
-        action
-    };
-    action.sa_sigaction == libc::SIG_IGN || action.sa_flags & libc::SA_NOCLDWAIT != 0
-}
+use super::keeper;
 
 /// Makes the child of `command` a keeper, whose own child runs the program and inherits `socket`.
 ///
@@ -100,14 +63,4 @@ fn become_keeper(rank: Pid, report: &PipeWriter) -> ! {
         }
         libc::_exit(1)
     }
-}
-
-/// Reaps one child that has ended, if any has, and gives its raw status.
-///
-/// nix's `waitpid` loses the status of a child that a real-time signal killed.
-pub(super) fn reap_child() -> nix::Result<Option<(Pid, i32)>> {
-    let mut status = 0;
-    // SAFETY: `status` is valid for the one write.
-    let pid = Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) })?;
-    Ok((pid != 0).then_some((Pid::from_raw(pid), status)))
 }
