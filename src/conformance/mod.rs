@@ -10,10 +10,12 @@
 //! ```
 
 mod bare;
+mod case;
 mod cases;
 #[cfg(test)]
 mod faulty;
 mod probes;
+mod queue;
 mod ranks;
 mod report;
 mod rig;
@@ -24,9 +26,10 @@ use std::time::{Duration, Instant};
 
 pub use report::{Finding, Outcome, Report, Tally};
 
+use self::case::Case;
 use self::ranks::Ranks;
 use self::rig::Rig;
-use self::stop::{Step, Stop};
+use self::stop::Stop;
 use crate::Device;
 use crate::job::{Job, JobError};
 
@@ -99,41 +102,6 @@ impl Suite {
         let all = cases::ALL.into_iter().chain([probes::ALL]).flatten();
         all.filter(|case| {
             case.name.contains(&self.only) && (self.long || !case.name.starts_with("long/"))
-        })
-    }
-}
-
-/// A check or a probe. Every rank runs the same code, as the initiator towards the next rank and
-/// as the target of the previous one.
-struct Case {
-    name: &'static str,
-    body: Body,
-}
-
-enum Body {
-    Check(fn(&mut Rig<'_>) -> Step),
-    Probe(fn(&mut Rig<'_>) -> Step<String>),
-}
-
-impl Case {
-    const fn check(name: &'static str, check: fn(&mut Rig<'_>) -> Step) -> Self {
-        Self { name, body: Body::Check(check) }
-    }
-
-    const fn probe(name: &'static str, probe: fn(&mut Rig<'_>) -> Step<String>) -> Self {
-        Self { name, body: Body::Probe(probe) }
-    }
-
-    fn run(&self, rig: &mut Rig<'_>) -> Step<Outcome> {
-        let ended = match self.body {
-            Body::Check(check) => check(rig).map(|()| Outcome::Passed),
-            Body::Probe(probe) => probe(rig).map(Outcome::Observed),
-        };
-        ended.map_err(|stop| match stop {
-            Stop::Failed(why) if !rig.trying.is_empty() => {
-                Stop::Failed(format!("{}: {why}", rig.trying))
-            }
-            other => other,
         })
     }
 }

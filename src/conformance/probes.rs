@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use half::{bf16, f16};
 
-use super::Case;
 use super::bare::{Bare, DATA, Flaw, Story, request};
-use super::rig::{DEPTH, Queue, Rig, has_status};
+use super::case::Case;
+use super::queue::Queue;
+use super::rig::{DEPTH, Rig};
 use super::shape::pattern;
-use super::stop::{Step, Stop, needs, same_bytes};
+use super::stop::{Step, Stop, has_status, needs, same_bytes};
 use crate::sqe::{Element, Flags, JettyType, Op, Operator, Reduce, Request, Signal};
 use crate::{Error, Rights, Status, Work};
 

@@ -1,9 +1,10 @@
 //! How a case ends early, and the comparisons that end it.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 
 use crate::error::{Error, Rejected};
 use crate::job::JobError;
+use crate::{Buffer, Status};
 
 pub(super) type Step<T = ()> = Result<T, Stop>;
 
@@ -61,4 +62,16 @@ pub(super) fn same_bytes(what: &str, found: &[u8], expected: &[u8]) -> Step {
         }
         None => same(&format!("the length of {what}"), found.len(), expected.len()),
     }
+}
+
+pub(super) fn has_status(what: impl Display, found: Status, expected: Status) -> Step {
+    match found == expected {
+        true => Ok(()),
+        false => Err(Stop::Failed(format!("{what} ended with {found}, not {}", expected.name()))),
+    }
+}
+
+/// The buffer that a request or a receive must have handed back.
+pub(super) fn returned(buffer: Option<Buffer>) -> Step<Buffer> {
+    buffer.ok_or_else(|| Stop::Failed("the buffer did not come back".into()))
 }

@@ -2,8 +2,9 @@
 
 use zerocopy::IntoBytes;
 
-use crate::conformance::Case;
-use crate::conformance::rig::{DEPTH, Queue, Rig};
+use crate::conformance::case::Case;
+use crate::conformance::queue::Queue;
+use crate::conformance::rig::{DEPTH, Rig};
 use crate::conformance::shape::UNTOUCHED;
 use crate::conformance::stop::{Step, needs, same, same_bytes};
 use crate::queue::Word;

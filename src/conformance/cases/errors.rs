@@ -1,11 +1,11 @@
 //! Each failure that software can provoke: its status, that it harms nothing, and that the queue
 //! goes on. Poisoned data and a response of the wrong length need broken hardware.
 
-use crate::conformance::Case;
 use crate::conformance::bare::{Bare, Flaw, request};
-use crate::conformance::rig::{Rig, SEGMENT_BYTES, has_status, returned};
+use crate::conformance::case::Case;
+use crate::conformance::rig::{Rig, SEGMENT_BYTES};
 use crate::conformance::shape::UNTOUCHED;
-use crate::conformance::stop::{Step, Stop, needs, same_bytes};
+use crate::conformance::stop::{Step, Stop, has_status, needs, returned, same_bytes};
 use crate::sqe::{Op, Request, Token};
 use crate::{Error, QueueAddress, RemoteSegment, Rights, SegmentDescriptor, Status, Work};
 

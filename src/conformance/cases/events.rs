@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 
-use crate::conformance::Case;
+use crate::conformance::case::Case;
 use crate::conformance::rig::Rig;
 use crate::conformance::stop::{Step, ensure, needs};
 use crate::error::Doing;

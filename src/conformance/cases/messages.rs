@@ -1,9 +1,9 @@
 //! Sends in every form, and the receives that they fill.
 
-use crate::conformance::Case;
-use crate::conformance::rig::{DEPTH, Rig, returned};
+use crate::conformance::case::Case;
+use crate::conformance::rig::{DEPTH, Rig};
 use crate::conformance::shape::{LOCAL_BYTES, Shape, UNTOUCHED, pattern};
-use crate::conformance::stop::{Step, needs, same, same_bytes};
+use crate::conformance::stop::{Step, needs, returned, same, same_bytes};
 use crate::cq::Arrival;
 use crate::sqe::{Opcode, Sge};
 use crate::{Rights, Status, Work};

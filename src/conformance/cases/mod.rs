@@ -10,7 +10,7 @@ mod reduce;
 mod rings;
 mod transfers;
 
-use super::Case;
+use super::case::Case;
 
 pub(super) const ALL: [&[Case]; 9] = [
     transfers::CASES,

@@ -4,10 +4,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 
-use crate::conformance::Case;
-use crate::conformance::rig::{DEPTH, Rig, returned};
+use crate::conformance::case::Case;
+use crate::conformance::rig::{DEPTH, Rig};
 use crate::conformance::shape::pattern;
-use crate::conformance::stop::{Step, same, same_bytes};
+use crate::conformance::stop::{Step, returned, same, same_bytes};
 use crate::cq::Arrival;
 use crate::queue::Patience;
 use crate::sqe::{Flags, Order};

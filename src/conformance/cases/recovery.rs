@@ -1,9 +1,10 @@
 //! Stopping a queue, what becomes of its work, and making it ready again.
 
 use super::errors::locked;
-use crate::conformance::Case;
-use crate::conformance::rig::{DEPTH, Queue, Rig, has_status, returned};
-use crate::conformance::stop::{Step, Stop, same, same_bytes};
+use crate::conformance::case::Case;
+use crate::conformance::queue::Queue;
+use crate::conformance::rig::{DEPTH, Rig};
+use crate::conformance::stop::{Step, Stop, has_status, returned, same, same_bytes};
 use crate::queue::State;
 use crate::sqe::Eid;
 use crate::{QueueConfig, Status, Work};

@@ -5,10 +5,10 @@ use strum::VariantArray;
 use zerocopy::IntoBytes;
 
 use crate::Work;
-use crate::conformance::Case;
-use crate::conformance::rig::{Rig, returned};
+use crate::conformance::case::Case;
+use crate::conformance::rig::Rig;
 use crate::conformance::shape::UNTOUCHED;
-use crate::conformance::stop::{Step, needs, same_bytes};
+use crate::conformance::stop::{Step, needs, returned, same_bytes};
 use crate::sqe::{Element, Opcode, Operator, Reduce};
 
 pub(super) const CASES: &[Case] = &[

@@ -4,10 +4,11 @@ use zerocopy::IntoBytes;
 
 use super::messages::sends;
 use super::transfers::writes;
-use crate::conformance::Case;
-use crate::conformance::rig::{DEPTH, Queue, Rig, has_status};
+use crate::conformance::case::Case;
+use crate::conformance::queue::Queue;
+use crate::conformance::rig::{DEPTH, Rig};
 use crate::conformance::shape::{Shape, pattern};
-use crate::conformance::stop::{Step, needs, same};
+use crate::conformance::stop::{Step, has_status, needs, same};
 use crate::cq::Arrival;
 use crate::sqe::{BLOCK_BYTES, Depth, MAX_BLOCKS, Opcode, Sge};
 use crate::{GroupConfig, QueueConfig, Status, Work};

@@ -2,10 +2,10 @@
 
 use zerocopy::IntoBytes;
 
-use crate::conformance::Case;
-use crate::conformance::rig::{DEPTH, Rig, SEGMENT_BYTES, returned};
+use crate::conformance::case::Case;
+use crate::conformance::rig::{DEPTH, Rig, SEGMENT_BYTES};
 use crate::conformance::shape::{LOCAL_BYTES, Shape, UNTOUCHED, pattern};
-use crate::conformance::stop::{Step, Stop, needs, same, same_bytes};
+use crate::conformance::stop::{Step, Stop, needs, returned, same, same_bytes};
 use crate::cq::Arrival;
 use crate::sqe::{Opcode, Token};
 use crate::{Access, Protection, Rights, Segment, Status, Work};
