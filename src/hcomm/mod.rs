@@ -35,19 +35,12 @@ mod runner;
 mod stream;
 mod transfer;
 
-use std::time::Duration;
-
 pub use backlog::STREAM_DEPTH;
 pub use channel::Channel;
 pub use communicator::{Communicator, CommunicatorLock};
 pub use error::{Error, Result};
-pub use notify::{MAX_NOTIFIES, Notify};
-pub use stream::Stream;
+pub use notify::{MAX_NOTIFIES, NOTIFY_TIMEOUT, Notify};
+pub use stream::{ROOM_TIMEOUT, Stream};
 pub use transfer::Transfer;
 
 pub use crate::memory::reduce::{DataType, Number, ReduceOp};
-
-/// HCOMM's default for how long a wait for a notify may last.
-pub const NOTIFY_TIMEOUT: Duration = Duration::from_secs(1836);
-/// HCOMM's default for how long a call may wait for room in a stream.
-pub const ROOM_TIMEOUT: Duration = Duration::from_secs(1856);

@@ -11,6 +11,8 @@ use crate::rma::{self, Context};
 
 /// The most notifies that a channel has in each direction.
 pub const MAX_NOTIFIES: usize = 1024;
+/// HCOMM's default for how long a wait for a notify may last.
+pub const NOTIFY_TIMEOUT: Duration = Duration::from_secs(1836);
 
 const AWAITED: &str = "a notify";
 

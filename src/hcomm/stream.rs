@@ -5,10 +5,13 @@ use std::time::Duration;
 use super::backlog::Backlog;
 use super::runner::{Awaited, Runner, Task};
 use super::transfer::{check_apart, check_elements};
-use super::{Channel, DataType, Error, Notify, Number, ROOM_TIMEOUT, ReduceOp, Result, Transfer};
+use super::{Channel, DataType, Error, Notify, Number, ReduceOp, Result, Transfer};
 use crate::hint::rare;
 use crate::memory::reduce::Reduction;
 use crate::rma::{Atlas, Context, Local, Plain};
+
+/// HCOMM's default for how long a call may wait for room in a stream.
+pub const ROOM_TIMEOUT: Duration = Duration::from_secs(1856);
 
 /// Tasks that take effect in order: what HCOMM calls a thread.
 ///
