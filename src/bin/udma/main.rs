@@ -15,7 +15,7 @@ use clap::Parser;
 #[command(version)]
 enum Command {
     /// Turn requests in JSON into the bytes of their WQEs
-    Encode(codec::encode::Args),
+    Encode(codec::Input),
     /// Explain WQEs or CQEs that are given in hex
     Decode(codec::decode::Args),
     Devices(devices::Args),
@@ -27,7 +27,7 @@ enum Command {
 fn main() -> ExitCode {
     udma::log_from_env();
     let outcome = match Command::parse() {
-        Command::Encode(args) => codec::encode::run(args),
+        Command::Encode(input) => codec::encode::run(input),
         Command::Decode(args) => codec::decode::run(args),
         Command::Devices(args) => devices::run(args),
         Command::Perf(args) => perf::run(args),

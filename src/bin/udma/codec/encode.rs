@@ -12,12 +12,6 @@ use udma::sqe::Position;
 use super::lines::{Filter, Input, Report};
 use super::request::RequestJson;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    input: Input,
-}
-
 /// Other keys are ignored, so that a line can carry a name or the expected result.
 #[derive(Deserialize)]
 #[serde(expecting = "an object with the keys `ring` and `request`")]
@@ -41,8 +35,8 @@ impl Filter for Encoder {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
-    args.input.run(Encoder)
+pub fn run(input: Input) -> Result<ExitCode> {
+    input.run(Encoder)
 }
 
 fn encode(text: &str) -> Result<String> {

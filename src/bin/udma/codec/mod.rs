@@ -7,5 +7,8 @@ mod explain;
 mod lines;
 mod paste;
 mod request;
+mod row;
 mod unused;
 mod values;
+
+pub use lines::Input;

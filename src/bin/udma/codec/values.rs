@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::serde_conv;
 use udma::sqe::{Id, Key, Token, Tpn};
 
-use super::paste::{parse_bytes, strip_0x};
+use super::row::{parse_bytes, strip_0x};
 
 /// A byte string, as plain hex.
 #[derive(Serialize, Deserialize)]
