@@ -41,6 +41,14 @@ fn a_soc_name_gives_its_type_and_an_unknown_one_fails() {
 }
 
 #[test]
+fn an_error_that_cannot_be_printed_is_still_a_failure_and_no_panic() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_udma"));
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let status = command.args(["devices", "--soc", "Ascend1"]).stderr(full).status().unwrap();
+    assert_eq!(status.code(), Some(1));
+}
+
+#[test]
 fn absent_hardware_is_an_error_and_never_soft() {
     for (name, words) in [("udma-absent,eid=1", "no such device"), ("udma0,seed=1", "eid=INDEX")] {
         for error in [Device::open(name).unwrap_err(), Device::resolve(name).unwrap_err()] {

@@ -6,6 +6,7 @@ mod perf;
 mod run;
 mod selftest;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -35,7 +36,8 @@ fn main() -> ExitCode {
         Command::Selftest(args) => selftest::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("udma: {error:#}");
+        // A stderr that cannot be written must not turn this status into a panic's.
+        let _ = writeln!(io::stderr(), "udma: {error:#}");
         ExitCode::FAILURE
     })
 }
