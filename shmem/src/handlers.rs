@@ -40,4 +40,3 @@ extern "C" fn in_child() {
         std::mem::forget(unsafe { Runtime::take("a forked child is no PE; call from its parent") });
     }
 }
-

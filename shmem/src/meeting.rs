@@ -17,7 +17,10 @@ use crate::call::Call;
 use crate::constants::SHMEM_SYNC_SIZE;
 use crate::context::waiting;
 use crate::group::Group;
-use crate::psync::{MAIL, MAIL_ROUNDS, MAIL_WORDS, MAILBOX_WORDS, OFFERS, RELEASES, TALLY, TEAM_TURNS, TEAM_WORDS, TURN};
+use crate::psync::{
+    MAIL, MAIL_ROUNDS, MAIL_WORDS, MAILBOX_WORDS, OFFERS, RELEASES, TALLY, TEAM_TURNS, TEAM_WORDS,
+    TURN,
+};
 use crate::runtime::{Runtime, TeamHandle};
 
 /// The PEs of a collective call.

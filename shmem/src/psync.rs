@@ -19,4 +19,3 @@ const _: () = assert!(SHMEM_SYNC_SIZE == MAIL + MAIL_WORDS);
 /// sets of mailboxes, and synchronizes when it has used them all.
 pub const TEAM_TURNS: usize = 8;
 pub const TEAM_WORDS: usize = MAIL + TEAM_TURNS * MAIL_WORDS;
-

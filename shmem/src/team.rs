@@ -103,34 +103,34 @@ fn create(
     Ok(team.map_or(TeamHandle::INVALID, |team| TeamHandle(Box::into_raw(team))))
 }
 
-    /// Takes a slot that is free on each PE of `parent` that wants it. The teams of one split are
-    /// disjoint, so one number serves them all.
-    fn agree_on_slot(call: Call, parent: TeamHandle, is_wanted: bool) -> Option<usize> {
-        let teams = &Runtime::get(call).teams;
-        let (party, team) = (Party::team(call, parent), parent.get(call)?);
-        let everywhere = |mut bits: Vacancies| {
-            party.meet(|meeting| {
-                let shared = teams.scratch(team)?.slice(TEAM_WORDS..)?;
-                meeting.queues.heap().view(shared)?.write(&bits)?;
-                meeting.reduce(shared.cast()?, shared.cast()?, 8, combine::and::<u64>)?;
-                meeting.queues.heap().view(shared)?.read(&mut bits)
-            });
-            bits
-        };
-        loop {
-            let mine = if is_wanted { teams.vacancies() } else { [u64::MAX; _] };
-            let common = everywhere(mine);
-            let slot = (0..SLOTS).find(|slot| common[slot / 64] >> (slot % 64) & 1 == 1)?;
-            // Another thread, splitting another team, may have taken it meanwhile.
-            let is_mine = is_wanted && teams.set_vacant(slot, false);
-            if everywhere([u64::from(is_mine == is_wanted); _])[0] == 1 {
-                return Some(slot);
-            }
-            if is_mine {
-                teams.set_vacant(slot, true);
-            }
+/// Takes a slot that is free on each PE of `parent` that wants it. The teams of one split are
+/// disjoint, so one number serves them all.
+fn agree_on_slot(call: Call, parent: TeamHandle, is_wanted: bool) -> Option<usize> {
+    let teams = &Runtime::get(call).teams;
+    let (party, team) = (Party::team(call, parent), parent.get(call)?);
+    let everywhere = |mut bits: Vacancies| {
+        party.meet(|meeting| {
+            let shared = teams.scratch(team)?.slice(TEAM_WORDS..)?;
+            meeting.queues.heap().view(shared)?.write(&bits)?;
+            meeting.reduce(shared.cast()?, shared.cast()?, 8, combine::and::<u64>)?;
+            meeting.queues.heap().view(shared)?.read(&mut bits)
+        });
+        bits
+    };
+    loop {
+        let mine = if is_wanted { teams.vacancies() } else { [u64::MAX; _] };
+        let common = everywhere(mine);
+        let slot = (0..SLOTS).find(|slot| common[slot / 64] >> (slot % 64) & 1 == 1)?;
+        // Another thread, splitting another team, may have taken it meanwhile.
+        let is_mine = is_wanted && teams.set_vacant(slot, false);
+        if everywhere([u64::from(is_mine == is_wanted); _])[0] == 1 {
+            return Some(slot);
+        }
+        if is_mine {
+            teams.set_vacant(slot, true);
         }
     }
+}
 
 /// It needs no barrier: once a PE has left a collective call, no peer touches its scratch space.
 pub fn destroy(call: Call, handle: TeamHandle) {

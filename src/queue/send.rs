@@ -378,7 +378,8 @@ mod tests {
         for bytes in [[1; 8], [2; 8], [3; 8]] {
             let (start, data) = (pair.last_end(), Payload::Inline(&bytes));
             // SAFETY: an inline request names no memory.
-            unsafe { pair.write::<false>(0, Request::write(far.target(), far.addr(), data)) }.unwrap();
+            unsafe { pair.write::<false>(0, Request::write(far.target(), far.addr(), data)) }
+                .unwrap();
             let first = pair.queue_mut().send.ring.slot(start);
             first.write(1, first.read::<u64>(1) | 0b11 << 62);
             pair.ring();

@@ -52,8 +52,8 @@ fn inline_bytes_of_any_length_arrive_from_any_place_in_the_ring() {
 
         let mut expected = vec![0; 512];
         for offset in [1, 250] {
- expected[offset..][..len].copy_from_slice(&data);
-}
+            expected[offset..][..len].copy_from_slice(&data);
+        }
         expected[504..].copy_from_slice(&(u64::from(signals) * turn as u64).to_le_bytes());
         assert_eq!(memory.to_vec(), expected, "{len} bytes");
     }

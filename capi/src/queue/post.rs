@@ -74,23 +74,26 @@ unsafe extern "C" fn post_plain<P: Post, const OPCODE: u32, const INLINE: bool>(
     ring: &mut P,
     request: &udma_request<'_>,
 ) -> udma_result {
-    /// `len` is the request's own.
-    macro_rules! post {
-        ($len:expr) => {
-            // SAFETY: the caller's promise.
-            call(#[inline(always)] || unsafe { request.post_plain(OPCODE, INLINE, $len, ring) })
-        };
-    }
     let is_atomic = OPCODE == Opcode::Faa as u32 || OPCODE == Opcode::Cas as u32;
-    match (request.data.is_null(), is_atomic, request.len) {
-        (false, true, 8) => post!(8),
-        (false, true, 4) => post!(4),
-        (false, false, len @ 1..=0xffff_ffff) => post!(len),
-        _ => {
+    let is_usual = if is_atomic {
+        matches!(request.len, 4 | 8)
+    } else {
+        (1..=0xffff_ffff).contains(&request.len)
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        if request.data.is_null() || !is_usual {
             rare();
-            // SAFETY: the caller's promise.
-            unsafe { post_any(ring, request) }
+            return post_any(ring, request);
         }
+        call(
+            #[inline(always)]
+            || match (is_atomic, request.len) {
+                (true, 8) => request.post_plain(OPCODE, INLINE, 8, ring),
+                (true, _) => request.post_plain(OPCODE, INLINE, 4, ring),
+                (false, len) => request.post_plain(OPCODE, INLINE, len, ring),
+            },
+        )
     }
 }
 

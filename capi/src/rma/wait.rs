@@ -125,7 +125,10 @@ pub extern "C" fn udma_wait_until(
             udma_result::UDMA_OK
         }
         (_, out) => apart!((rma, word, condition, out), {
-            answer(out, || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new))
+            answer(
+                out,
+                || watch!(rma.wait_until(word, 1, condition) -> udma_value, udma_value::new),
+            )
         }),
     }
 }

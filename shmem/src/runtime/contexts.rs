@@ -58,5 +58,4 @@ impl Contexts {
 impl CtxHandle {
     pub const INVALID: Self = Self(ptr::null());
     pub const DEFAULT: Self = Self(ptr::without_provenance(1));
-
 }

@@ -91,4 +91,3 @@ impl TeamHandle {
     pub const WORLD: Self = Self(ptr::without_provenance_mut(1));
     pub const SHARED: Self = Self(ptr::without_provenance_mut(2));
 }
-

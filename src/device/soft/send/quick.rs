@@ -138,7 +138,9 @@ impl SendUnit {
                 start,
                 #[inline(always)]
                 |request, len| {
-                    if checks_local { aimed.origin.check_local(request.payload)?; }
+                    if checks_local {
+                        aimed.origin.check_local(request.payload)?;
+                    }
                     aimed.run(request, len)
                 },
             )
@@ -149,7 +151,9 @@ impl SendUnit {
                 start,
                 #[inline(always)]
                 |request, len| {
-                    if checks_local { self.executor.origin.check_local(request.payload)?; }
+                    if checks_local {
+                        self.executor.origin.check_local(request.payload)?;
+                    }
                     self.executor.run::<true>(request, len)
                 },
             )
