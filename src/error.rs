@@ -153,11 +153,11 @@ impl Error {
     #[inline(always)]
     pub(crate) fn check_range(what: &'static str, offset: u64, len: u64, size: u64) -> Result<()> {
         // Two exits that the compiler cannot merge stay two branches, which beats combining flags.
-        let Some(room) = size.checked_sub(offset) else {
+        let Some(last) = size.checked_sub(len) else {
             rare();
             return Err(Self::OutOfRange { what: black_box(what), offset, len, size });
         };
-        if len > room {
+        if offset > last {
             rare();
             return Err(Self::OutOfRange { what, offset, len, size });
         }

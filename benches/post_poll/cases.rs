@@ -98,7 +98,9 @@ fn safe_batch(
     let mut offset = 0;
     while !buffers.is_empty() {
         let mut batch = pair.batch();
-        for buffer in buffers.drain(buffers.len() - BATCH..) {
+        // With a destructor it would live in memory, and its stores would count as the driver's.
+        let mut taken = ManuallyDrop::new(buffers.drain(buffers.len() - BATCH..));
+        for buffer in &mut *taken {
             batch.post(Work::put(buffer, remote.at(offset)).id(offset as u64))?;
             offset += 8;
         }

@@ -1,6 +1,6 @@
 //! Writes, reads and atomics, with a target that never calls the library.
 
-use udma::device::soft::Config;
+use udma::device::soft::{Config, Schedule};
 use udma::queue::Word;
 use udma::sqe::Opcode;
 use udma::{Access, Protection, Rights, Work};
@@ -33,7 +33,7 @@ fn puts_and_gets_move_exactly_their_bytes() {
 
 #[test]
 fn inline_bytes_of_any_length_arrive_from_any_place_in_the_ring() {
-    let mut rig = Rig::new(&Config::default());
+    let mut rig = Rig::new(&Config::new(Schedule::Inline));
     let (memory, remote) = rig.expose(Kind::Allocated, 512);
     // Lengths and places are out of step, so that WQEs of each size pass the ring's end.
     for (turn, len) in (0..3).flat_map(|_| 0..=208).enumerate() {
