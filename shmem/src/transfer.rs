@@ -6,12 +6,13 @@ use std::ptr;
 use udma::rma::{Local, Signal, Strides};
 
 use crate::address::Memory;
-use crate::call::Call;
+use crate::call::{Call, rare};
 use crate::constants::{SHMEM_SIGNAL_ADD, SHMEM_SIGNAL_SET};
 use crate::context::hot;
 use crate::runtime::CtxHandle;
 
-#[inline(never)]
+/// The default context has a function of its own, so that most entry points pass no context.
+#[inline(always)]
 pub fn put_word<const N: usize>(
     dest: *const u8,
     word: [u8; N],
@@ -19,7 +20,28 @@ pub fn put_word<const N: usize>(
     ctx: CtxHandle,
     call: Call,
 ) {
-    hot!(ctx, call, pe, |queues, memory, pe| queues.put(memory.bytes(call, dest, N), &word, pe))
+    #[inline(always)]
+    fn put<const N: usize>(dest: *const u8, word: [u8; N], call: Call, pe: c_int, ctx: CtxHandle) {
+        hot!(ctx, call, pe, |queues, memory, pe| queues.put(memory.bytes(call, dest, N), &word, pe))
+    }
+    #[inline(never)]
+    fn on_default<const N: usize>(dest: *const u8, word: [u8; N], call: Call, pe: c_int) {
+        put(dest, word, call, pe, CtxHandle::DEFAULT)
+    }
+    #[inline(never)]
+    fn on_other<const N: usize>(
+        dest: *const u8,
+        word: [u8; N],
+        call: Call,
+        pe: c_int,
+        ctx: CtxHandle,
+    ) {
+        put(dest, word, call, pe, ctx)
+    }
+    match ctx {
+        CtxHandle::DEFAULT => on_default(dest, word, call, pe),
+        _ => on_other(dest, word, call, pe, ctx),
+    }
 }
 
 #[inline(never)]
@@ -50,8 +72,11 @@ macro_rules! transfers {
             }
             // SAFETY: the contract.
             unsafe {
+                if len == 8 && !$near.is_null() {
+                    return $word::<8>($far, $near, pe, ctx, call);
+                }
+                rare();
                 match len {
-                    8 if !$near.is_null() => $word::<8>($far, $near, pe, ctx, call),
                     4 if !$near.is_null() => $word::<4>($far, $near, pe, ctx, call),
                     _ => any($far, $near, len, pe, ctx, call),
                 }

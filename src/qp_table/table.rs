@@ -162,9 +162,10 @@ impl<R: Routing, S: Default> QpTable<R, S> {
 
     #[inline(always)]
     fn entry_at(&mut self, place: usize) -> &mut Entry<S> {
-        let Some(other) = place.checked_sub(self.size()) else { return &mut self.usual[place] };
-        rare();
-        &mut self.others[other]
+        match place.checked_sub(self.size()) {
+            None => &mut self.usual[place],
+            Some(other) => &mut self.others[other],
+        }
     }
 
     /// The places of those links.
@@ -175,6 +176,10 @@ impl<R: Routing, S: Default> QpTable<R, S> {
     /// The link at one of those places.
     #[inline(always)]
     pub(crate) fn at(&mut self, place: usize) -> &mut Link<S> {
+        if place < self.size() {
+            return self.usual[place].as_deref_mut().expect(MADE);
+        }
+        rare();
         self.entry_at(place).as_deref_mut().expect(MADE)
     }
 

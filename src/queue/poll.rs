@@ -15,6 +15,7 @@ use crate::cq::layout::Head;
 use crate::cq::{Cqe, Status};
 use crate::doorbell::barrier;
 use crate::error::{Error, Result};
+use crate::hint::rare;
 use crate::mapping::Notes;
 use crate::sqe::Counter;
 
@@ -264,7 +265,10 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
     /// one needs none if it is signalled and its id `is_dull`.
     #[inline(always)]
     pub(crate) fn is_done_at_a_glance(&mut self, is_dull: impl FnOnce(u64) -> bool) -> bool {
-        self.take_last(Audience::Caller, is_dull) || self.is_idle()
+        self.take_last(Audience::Caller, is_dull) || {
+            rare();
+            self.is_idle()
+        }
     }
 
     /// Closes an unsignalled tail, and then returns as [`Self::is_done_at_a_glance`].

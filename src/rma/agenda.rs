@@ -20,11 +20,11 @@ pub(super) struct Lists {
 /// The two commonest agendas, which need no lists.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Glance {
+    /// To wait for this queue, which has not failed.
+    One(u32),
     /// Nothing.
     #[default]
     Quiet,
-    /// To wait for this queue, which has not failed.
-    One(u32),
     /// Whatever the lists say. Otherwise they are empty.
     Listed,
 }

@@ -149,6 +149,12 @@ pub(super) fn ticket(id: u64) -> Option<Ticket> {
     Ticket::new(id as u32)
 }
 
+/// Whether the success of the request with this id needs no action.
+#[inline(always)]
+pub(super) fn has_no_ticket(id: u64) -> bool {
+    id as u32 == 0
+}
+
 /// A queue in use.
 pub(super) struct Open<'a> {
     pub(super) link: &'a mut Link<Lane>,

@@ -3,16 +3,10 @@
 use std::sync::atomic::{self, Ordering};
 
 use super::agenda::{Glance, Lists};
-use super::lane::{Lane, Mode, ticket};
+use super::lane::{Lane, Mode, has_no_ticket};
 use super::{Context, Error, Result};
 use crate::hint::rarely;
 use crate::qp_table::{Kind, Link, Routing};
-
-/// Whether the success of the request with this id needs no action.
-#[inline(always)]
-fn has_no_ticket(id: u64) -> bool {
-    ticket(id).is_none()
-}
 
 impl<R: Routing> Context<R> {
     /// Orders this context's earlier operations on each PE before its later ones on that PE.

@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::offsets;
 use crate::doorbell::Hook;
 use crate::error::{Error, Result};
 use crate::mapping::{Mapped, Mapping};
@@ -19,7 +20,8 @@ pub(super) struct Opener {
 
 impl Opener {
     pub(super) fn new() -> Result<Self> {
-        let mark = Mapped::<AtomicU32>::new(&Mapping::wiped_on_fork(size_of::<u32>())?, 0)?;
+        let page = Mapping::wiped_on_fork(offsets::MARK + size_of::<u32>())?;
+        let mark = Mapped::<AtomicU32>::new(&page, offsets::MARK)?;
         mark.store(1, Relaxed);
         Ok(Self { process: std::process::id(), mark })
     }

@@ -13,13 +13,13 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crossbeam_utils::CachePadded;
 use nix::sys::eventfd::EventFd;
 
-use super::Schedule;
 use super::baton::{Baton, Held};
 use super::completions::CqWriter;
 use super::node::{Node, event_fd, raise};
 use super::receivers::Receivers;
 use super::send::{SendUnit, Turn};
 use super::shm::Header;
+use super::{Schedule, offsets};
 use crate::doorbell::{ARM_DOORBELL_OFFSET, Arm, ArmDoorbell, CQ_INDEX_MASK, Hook, Record};
 use crate::error::Result;
 use crate::hint::rarely;
@@ -263,7 +263,8 @@ struct CqMemory {
 impl CqMemory {
     fn new(depth: Depth, first: Counter) -> Result<(Self, CqWriter)> {
         let ring = Mapping::anonymous(depth.get() as usize * BLOCK_BYTES)?;
-        let page = Mapping::anonymous(2 * ARM_DOORBELL_OFFSET)?;
+        let len = 2 * ARM_DOORBELL_OFFSET;
+        let page = Mapping::anonymous(offsets::CQ_RECORD + len)?.part(offsets::CQ_RECORD, len)?;
         let writer = CqWriter::new(ring.clone(), &page, depth, first)?;
         Ok((Self { ring, page, first }, writer))
     }

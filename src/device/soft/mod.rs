@@ -31,6 +31,7 @@ mod jetty;
 mod messages;
 mod name;
 mod node;
+mod offsets;
 mod origin;
 mod outbox;
 mod paths;

@@ -16,6 +16,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 use zerocopy::IntoBytes;
 
+use super::offsets;
 use crate::error::{Doing, Error, Result};
 use crate::mapping::{Mapped, Mapping, SharedBytes, Source, page_size};
 use crate::sqe::Eid;
@@ -77,6 +78,8 @@ impl DownPorts {
         }
     }
 }
+
+const _: () = assert!(16 + DownPorts::BYTES <= offsets::GENERATION);
 
 /// The first page of a shared file.
 #[derive(Clone, Debug)]
@@ -161,9 +164,9 @@ impl Shm {
         };
         let whole = map().doing("map shared memory")?;
         let header = Header {
-            generation: Generation(Mapped::new(&whole, 0)?),
+            generation: Generation(Mapped::new(&whole, offsets::GENERATION)?),
             armed: Mapped::new(&whole, 8)?,
-            down: DownPorts(whole.part(64, DownPorts::BYTES)?),
+            down: DownPorts(whole.part(16, DownPorts::BYTES)?),
         };
         Ok(Self { header, data: whole.part(page_size(), whole.len().saturating_sub(page_size()))? })
     }

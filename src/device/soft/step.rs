@@ -130,13 +130,10 @@ impl<'a> Step<'a> {
         match action {
             Action::Read => unflushed.flush(),
             // Earlier WQEs' data must not be seen to land after this one's.
-            Action::Write | Action::Reduce(_) => {
-                fence(Release);
-                unflushed.0 = true;
-            }
+            Action::Write | Action::Reduce(_) => fence(Release),
             Action::CompareSwap { .. } | Action::FetchAdd(_) => {}
         }
-        each_piece(
+        let outcome = each_piece(
             self.local,
             #[inline(always)]
             |offset, piece| {
@@ -148,7 +145,11 @@ impl<'a> Step<'a> {
                     _ => Err(Status::LocalAccess),
                 }
             },
-        )?;
-        if action.is_outbound() { Ok(()) } else { Ok(window.confirm_read()?) }
+        );
+        if action.is_outbound() {
+            unflushed.0 = true;
+            return Ok(outcome?);
+        }
+        Ok(outcome.and_then(|()| window.confirm_read())?)
     }
 }

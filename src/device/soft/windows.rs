@@ -18,10 +18,11 @@ use crate::hint::rare;
 use crate::mapping::{Mapping, SharedBytes};
 use crate::provider::DeviceId;
 use crate::sqe::layout::Route;
-use crate::sqe::{Eid, Key, Target, Tpn};
+use crate::sqe::{Eid, Id, Key, Target, Tpn};
 
 /// The most windows of one queue. Beyond this they evict each other, which is slower but right.
 const MAX_WINDOWS: usize = 4096;
+const PATH_AND_ID: Route = Route::new().with_tpn(Tpn::MAX).with_id(Id::MAX);
 
 /// Everything in a WQE that decides whether, and where, it reaches a segment.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -140,12 +141,15 @@ impl Windows {
         hash(route) & (self.table.len() - 1)
     }
 
-    /// The window with this path and id, whatever its token and generation.
+    /// The window with the path and id of `route`, whatever its token and generation.
     #[inline(always)]
+    #[expect(clippy::match_same_arms, reason = "two branches beat combining flags")]
     pub(super) fn find(&self, route: Route) -> Option<&Window> {
+        let route = Route::from(route.into_bits() & PATH_AND_ID.into_bits());
         match &self.first[0] {
             Some(window) if window.known.route == route => return Some(window),
-            _ => rare(),
+            Some(_) => rare(),
+            None => rare(),
         }
         match &self.first[1] {
             Some(window) if window.known.route == route => Some(window),

@@ -84,6 +84,10 @@ impl Open<'_> {
     ) -> Option<()> {
         let is_idle = self.admit_quickly()?;
         // Each write is compiled for its own flags.
+        if is_idle && self.books.is_holding {
+            // Only the first of a batch.
+            rare();
+        }
         if (is_idle || ticket.is_some()) && !self.books.is_holding {
             // SAFETY: the caller's promise.
             unsafe { self.write_quickly(ticket, make(self)?, true) }?;

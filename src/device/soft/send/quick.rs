@@ -127,8 +127,7 @@ impl SendUnit {
         // A lone WQE comes here only on a device that takes any memory.
         let checks_local = !LONE && shape.has_sge();
         let ended = if shape.is_one_step() {
-            let way = Route::new().with_tpn(route.tpn()).with_id(route.id());
-            let Some(aimed) = self.executor.aim(way) else {
+            let Some(aimed) = self.executor.aim(route) else {
                 rare();
                 return false;
             };

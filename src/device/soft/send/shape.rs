@@ -5,6 +5,17 @@ use crate::device::soft::{Config, Halt};
 use crate::sqe::layout::{Control, Route};
 use crate::sqe::{Block, JettyType, Opcode, Outline, Payload, Request, Sge};
 
+/// The bits of the first word that the device reads, but for those that every shape fixes.
+const READ: Control = Control::new()
+    .with_order(0b11)
+    .with_comp_order(true)
+    .with_fence(true)
+    .with_solicited(true)
+    .with_cqe(true)
+    .with_token_en(true)
+    .with_inline_len(MAX_INLINE_LEN);
+const MAX_INLINE_LEN: u16 = (1 << 10) - 1;
+
 #[derive(Clone, Copy)]
 pub(super) enum Form {
     Nothing,
@@ -30,7 +41,6 @@ pub(super) struct Shape {
 
 impl Shape {
     pub(super) const fn new(opcode: Opcode, form: Form, blocks: usize) -> Self {
-        const LEN: u16 = (1 << 10) - 1;
         let mask = Control::new().with_opcode(u8::MAX).with_inline(true).with_udf(true);
         let control = Control::new().with_opcode(opcode as u8);
         let (mask, control) = match form {
@@ -45,9 +55,10 @@ impl Shape {
         };
         let (mask, control) = match form {
             Form::Nothing | Form::OneSge | Form::WordSge(_) => (mask, control),
-            Form::Word(len) => {
-                (mask.with_inline_len(LEN), control.with_inline(true).with_inline_len(len))
-            }
+            Form::Word(len) => (
+                mask.with_inline_len(MAX_INLINE_LEN),
+                control.with_inline(true).with_inline_len(len),
+            ),
             Form::Inline => (mask, control.with_inline(true)),
         };
         Self { opcode, form, blocks, mask: mask.into_bits(), control: control.into_bits() }
@@ -132,9 +143,8 @@ impl Shape {
         word: impl Fn(usize) -> u64,
     ) -> Option<([Block; BLOCKS], Outline)> {
         let (mut blocks, payload) = ([Block::default(); BLOCKS], self.opcode.payload_offset() / 8);
-        // Less a field that nothing reads, in a form that tells the compiler which bits are known.
-        blocks[0].0[0] =
-            Control::from(control & !self.mask).with_bb_idx(0).into_bits() | self.control;
+        // Only the bits that are read, in a form that tells the compiler which are known.
+        blocks[0].0[0] = control & READ.into_bits() & !self.mask | self.control;
         blocks[0].0[1] = route.into();
         for index in 2..self.words() {
             blocks[index / 8].0[index % 8] = word(index);
