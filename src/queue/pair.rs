@@ -146,9 +146,10 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         unsafe { stage.write(request, Audience::Caller, id, &mut None) }
     }
 
+    /// Only for a queue that is not [held](Self::hold).
     #[inline(always)]
     pub(crate) fn ring(&mut self) {
-        self.queue_mut().send.ring();
+        self.queue_mut().send.ring_unheld();
     }
 
     /// Leaves the doorbell to [`Self::ring_held`] or the next post.

@@ -154,7 +154,7 @@ impl SendQueue {
         Ok(Self {
             ring,
             id,
-            limits,
+            limits: limits.coherent(),
             capacity: depth.get(),
             ci: first,
             cursor: Cursor::at(first),
@@ -191,6 +191,12 @@ impl SendQueue {
     #[inline(always)]
     pub(super) fn ring(&mut self) {
         self.is_held = false;
+        self.ring_unheld();
+    }
+
+    /// [`Self::ring`] for a queue that holds no doorbell.
+    #[inline(always)]
+    pub(super) fn ring_unheld(&mut self) {
         if self.is_special {
             rarely(|| self.ring_specially())
         } else {

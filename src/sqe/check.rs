@@ -45,6 +45,11 @@ impl Limits {
         atomic_add: true,
     };
 
+    /// The same, with no more inline bytes than one write can move.
+    pub(crate) fn coherent(self) -> Self {
+        Self { max_inline: self.max_transfer.min(self.max_inline.into()) as u8, ..self }
+    }
+
     /// The most bytes that one request with this opcode can move.
     #[inline(always)]
     pub fn max_bytes(&self, opcode: Opcode) -> u64 {
@@ -81,7 +86,7 @@ pub(crate) struct Checked<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// Checks the request against the format and a device's limits.
+    /// Checks the request against the format and a device's [coherent](Limits::coherent) limits.
     ///
     /// Where the opcode is known at the call site, all but a few comparisons fold away.
     #[inline(always)]
@@ -124,6 +129,12 @@ impl<'a> Request<'a> {
             Op::WriteNotify { notify, .. } => check_aligned("notify address", notify.addr, 8)?,
             Op::WriteAtomicAdd { add, .. } => self.check_atomic_add(&add, limits)?,
             _ => {}
+        }
+        // In coherent limits the test of inline bytes has covered this.
+        if let (Payload::Inline(_), Op::Write { .. } | Op::WriteNotify { .. }) =
+            (self.payload, self.op)
+        {
+            return Ok(());
         }
         let max = limits.max_bytes(opcode);
         if len > max { Err(RequestError::TooLong { opcode, len, max }) } else { Ok(()) }

@@ -96,16 +96,15 @@ impl Config {
     /// The limits that hold on this CPU.
     pub(super) fn effective_limits(&self) -> Limits {
         let (asked, most) = (self.limits, Self::LIMITS);
-        let max_transfer = asked.max_transfer.clamp(16, most.max_transfer);
         Limits {
-            max_transfer,
+            max_transfer: asked.max_transfer.clamp(16, most.max_transfer),
             max_message: asked.max_message.min(most.max_message),
-            // The driver takes whatever fits inline to fit in one request.
-            max_inline: u64::from(asked.max_inline.min(most.max_inline)).min(max_transfer) as u8,
+            max_inline: asked.max_inline.min(most.max_inline),
             max_sges: asked.max_sges.min(most.max_sges),
             // A lock would not bind other processes.
             cas16: asked.cas16 && portable_atomic::AtomicU128::is_lock_free(),
             ..asked
         }
+        .coherent()
     }
 }
