@@ -79,7 +79,8 @@ impl Client {
         self.timeout = timeout.unwrap_or(Duration::MAX);
     }
 
-    /// Sends a message that wants no reply. It waits only while the ring is full.
+    /// Sends a message that wants no reply. It waits while the ring is full, and for a moment
+    /// while it is over half full.
     #[inline(always)]
     pub fn post(&mut self, to: Address, body: &impl Plain) -> Result<()> {
         self.send(Head::to(to), body)

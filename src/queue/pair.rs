@@ -129,8 +129,8 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         Ok(())
     }
 
-    /// Writes a raw request, and leaves the doorbell to [`Self::ring`] or [`Self::hold`]. With `QUICK` it
-    /// is refused if anything rare has to happen first.
+    /// Writes a raw request, and leaves the doorbell to [`Self::ring`] or [`Self::hold`]. With
+    /// `QUICK` it is refused if anything rare has to happen first.
     ///
     /// # Safety
     ///

@@ -38,7 +38,7 @@ macro_rules! return_if_shaped {
 }
 
 impl SendUnit {
-    /// Whether it is ready, and has the limits that the shapes are compiled for and any local memory.
+    /// Whether it is ready, has the limits that the shapes are compiled for, and takes any memory.
     #[inline(always)]
     pub(in crate::device::soft) fn is_plain(&self) -> bool {
         self.state == State::Plain && !self.executor.origin.registered_only
