@@ -7,6 +7,8 @@ mod image;
 #[path = "../../../src/bin/udma/codec/paste.rs"]
 mod paste;
 mod pmi;
+#[path = "../../../src/bin/udma/codec/row.rs"]
+mod row;
 
 use arbitrary::Arbitrary;
 use udma::cq::{Cqe, Entry};
