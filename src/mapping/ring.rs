@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Mapping;
 use crate::error::{Doing, Result};
 use crate::shim::{self, AtomicU64};
-use crate::sqe::{Block, Counter, Depth};
+use crate::sqe::{BLOCK_BYTES, Block, Counter, Depth};
 
 /// One entry of a [`Ring`]. The ring's protocol says which side may touch it.
 #[repr(transparent)]
@@ -161,6 +161,51 @@ impl<'a, T> Slots<'a, T> {
         let len = most.min(self.depth.rest_of_lap(at));
         // SAFETY: the run ends at or before the last entry.
         unsafe { NonNull::slice_from_raw_parts(self.first.add(self.depth.index(at)), len).as_ref() }
+    }
+}
+
+impl Slots<'_, Block> {
+    /// Copies `bytes` to `offset` in the entries from `at` on, and round the ring's end. A barrier
+    /// must follow before the other side is told.
+    #[inline(always)]
+    pub(crate) fn write_bytes(&self, at: Counter, offset: usize, bytes: &[u8]) {
+        let start = self.depth.index(at) * BLOCK_BYTES + offset;
+        match self.part(start, bytes.len()) {
+            Some(place) => fill(place, bytes),
+            None => Self { ..*self }.write_round(start, bytes),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_round(self, start: usize, bytes: &[u8]) {
+        let size = self.depth.get() as usize * BLOCK_BYTES;
+        let (last, first) = bytes.split_at(size.saturating_sub(start));
+        for (start, bytes) in [(start % size, last), (start.saturating_sub(size), first)] {
+            fill(self.part(start, bytes.len()).expect("a WQE is shorter than its ring"), bytes);
+        }
+    }
+
+    /// The `len` bytes at `start` in the whole ring.
+    #[inline(always)]
+    fn part(&self, start: usize, len: usize) -> Option<&[UnsafeCell<u8>]> {
+        let size = self.depth.get() as usize * BLOCK_BYTES;
+        // SAFETY: `Ring::new` checked the mapping, and a slot is bytes in a cell.
+        let whole = unsafe { NonNull::slice_from_raw_parts(self.first.cast(), size).as_ref() };
+        whole.get(start..start + len)
+    }
+}
+
+/// Copies `bytes` to a part of a ring that is as long.
+#[inline(always)]
+fn fill(place: &[UnsafeCell<u8>], bytes: &[u8]) {
+    assert_eq!(place.len(), bytes.len());
+    for byte in place {
+        shim::writes(byte.get());
+    }
+    // SAFETY: the lengths are equal, no plain slice lies in a ring, and a slot is not `Sync`.
+    unsafe {
+        UnsafeCell::raw_get(place.as_ptr()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
     }
 }
 

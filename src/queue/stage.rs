@@ -10,7 +10,7 @@ use crate::hint::rare;
 use crate::mapping::{Notes, Slots};
 use crate::memory::Buffer;
 use crate::sqe::layout::Control;
-use crate::sqe::{Block, Counter, Depth, Id, Limits, MAX_BLOCKS, Payload, Request};
+use crate::sqe::{Block, Counter, Depth, Id, Limits, MAX_BLOCKS, Payload, Request, Sink, Unit};
 
 /// All that a post changes. A batch works on a copy, which can stay in registers.
 #[derive(Clone, Copy)]
@@ -67,6 +67,24 @@ impl Cursor {
 #[inline(always)]
 fn longest_silence(capacity: u32) -> u32 {
     capacity / 2
+}
+
+/// The blocks of a ring from `start` on.
+struct InRing<'a> {
+    slots: Slots<'a, Block>,
+    start: Counter,
+}
+
+impl Sink for InRing<'_> {
+    #[inline(always)]
+    fn unit(&mut self, block: usize, unit: usize, value: Unit) {
+        self.slots.at(self.start + block as u32).write(unit, value);
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, offset: usize, bytes: &[u8]) {
+        self.slots.write_bytes(self.start, offset, bytes);
+    }
 }
 
 /// What a post needs of a send queue.
@@ -176,13 +194,11 @@ impl Stage<'_> {
         }
         let end = start + checked.blocks;
 
-        checked.emit(
-            stamp,
-            #[inline(always)]
-            |block, unit, value| slots.at(start + block as u32).write(unit, value),
-        );
-        for block in 1..checked.blocks {
-            notes.at(start + (block - 1)).blank(start);
+        // Three tests, where a loop of unknown length would be unrolled at great cost.
+        for block in 1..MAX_BLOCKS as u32 {
+            if block < checked.blocks {
+                notes.at(start + (block - 1)).blank(start);
+            }
         }
         let note = notes.at(end - 1);
         let audience = match audience {
@@ -204,6 +220,8 @@ impl Stage<'_> {
             // Retiring empties a note, so there is nothing here to drop.
             std::mem::forget(std::mem::replace(&mut note.buffer, buffer.take()));
         }
+        // Last, so that nothing has to be kept across the copy of long inline data.
+        checked.emit(stamp, InRing { slots, start });
         Ok(())
     }
 }

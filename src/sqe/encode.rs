@@ -1,9 +1,9 @@
 //! The one encoder: a checked request becomes a run of 16-byte units.
 //!
 //! Every unit of every block is written whole, so nothing survives from a ring's earlier lap. No
-//! unit straddles a block, so a ring wraps by masking the unit's number.
+//! unit straddles a block, so a ring wraps by masking the block's number.
 
-use zerocopy::{IntoBytes, transmute, transmute_mut};
+use zerocopy::{IntoBytes, transmute};
 
 use super::layout::{
     AtomicAddWqe, Control, Header, Immediate, KeyWord, Notify, Route, ShortKeyWord,
@@ -13,7 +13,7 @@ use super::{
     Signal, Target,
 };
 
-type Unit = [u64; 2];
+pub(crate) type Unit = [u64; 2];
 
 const UNIT_BYTES: usize = size_of::<Unit>();
 const BLOCK_UNITS: usize = size_of::<Block>() / UNIT_BYTES;
@@ -48,10 +48,28 @@ impl Request<'_> {
     pub fn encode(&self, position: Position) -> Result<Wqe, RequestError> {
         let checked = self.check(&Limits::FORMAT)?;
         let mut blocks = [Block::default(); MAX_BLOCKS];
-        let units: &mut [Unit; MAX_BLOCKS * BLOCK_UNITS] = transmute_mut!(&mut blocks);
         let stamp = Control::new().with_owner(position.depth.owner(position.pi));
-        checked.emit(stamp, |block, unit, value| units[block * BLOCK_UNITS + unit] = value);
+        checked.emit(stamp, &mut blocks);
         Ok(Wqe { blocks, len: checked.blocks as usize, doorbell: position.pi + checked.blocks })
+    }
+}
+
+/// Where the blocks of a WQE go.
+pub(crate) trait Sink {
+    /// Sets one of the units of a block.
+    fn unit(&mut self, block: usize, unit: usize, value: Unit);
+
+    /// Copies `bytes` to `offset` in the WQE.
+    fn bytes(&mut self, offset: usize, bytes: &[u8]);
+}
+
+impl Sink for &mut [Block; MAX_BLOCKS] {
+    fn unit(&mut self, block: usize, unit: usize, value: Unit) {
+        self[block].0.as_chunks_mut().0[unit] = value;
+    }
+
+    fn bytes(&mut self, offset: usize, bytes: &[u8]) {
+        self.as_mut_bytes()[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 }
 
@@ -61,36 +79,32 @@ struct Writer<S> {
     written: usize,
 }
 
-impl<S: FnMut(usize, usize, Unit)> Writer<S> {
+impl<S: Sink> Writer<S> {
     #[inline(always)]
     fn put<const N: usize>(&mut self, units: [Unit; N]) {
         for unit in units {
-            (self.sink)(self.written / BLOCK_UNITS, self.written % BLOCK_UNITS, unit);
+            self.sink.unit(self.written / BLOCK_UNITS, self.written % BLOCK_UNITS, unit);
             self.written += 1;
         }
     }
 
+    /// Ends a WQE of `blocks` with inline bytes.
     #[inline(always)]
-    fn put_bytes(&mut self, bytes: &[u8]) {
-        let (whole, rest) = bytes.as_chunks::<UNIT_BYTES>();
-        // Whole blocks apart, so that a block's place is worked out once for its four units.
-        let unaligned = whole.len().min(self.written.wrapping_neg() % BLOCK_UNITS);
-        let (blocks, last) = whole[unaligned..].as_chunks::<BLOCK_UNITS>();
-        for unit in &whole[..unaligned] {
-            self.put([transmute!(*unit)]);
-        }
-        for block in blocks {
-            for (index, unit) in block.iter().enumerate() {
-                (self.sink)(self.written / BLOCK_UNITS, index, transmute!(*unit));
+    fn end_with(mut self, bytes: &[u8], blocks: usize) {
+        if bytes.len() <= UNIT_BYTES {
+            if !bytes.is_empty() {
+                self.put([[padded_word(bytes), bytes.get(8..).map_or(0, padded_word)]]);
             }
-            self.written += BLOCK_UNITS;
+            return self.pad();
         }
-        for unit in last {
-            self.put([transmute!(*unit)]);
+        // The padding goes first, in whole units, and one copy then covers what it must.
+        let last = blocks - 1;
+        for unit in 0..BLOCK_UNITS {
+            if last * BLOCK_UNITS + unit > self.written {
+                self.sink.unit(last, unit, [0; 2]);
+            }
         }
-        if !rest.is_empty() {
-            self.put([[padded_word(rest), rest.get(8..).map_or(0, padded_word)]]);
-        }
+        self.sink.bytes(self.written * UNIT_BYTES, bytes);
     }
 
     /// Zeroes the rest of the last block. Three tests, which fold away where a loop would not.
@@ -112,8 +126,11 @@ fn padded_word(bytes: &[u8]) -> u64 {
     } else if let (Some(low), Some(high)) = (bytes.first_chunk(), bytes.last_chunk()) {
         let [low, high] = [*low, *high].map(|half| u64::from(u32::from_le_bytes(half)));
         low | high << (8 * (bytes.len() - 4))
+    } else if let Some(last) = bytes.len().checked_sub(1) {
+        let in_place = |index: usize| u64::from(bytes[index]) << (8 * index);
+        in_place(0) | in_place(last / 2) | in_place(last)
     } else {
-        bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+        0
     }
 }
 
@@ -124,11 +141,11 @@ fn pair(control: Control, route: Route) -> wide::u64x2 {
 }
 
 impl Checked<'_> {
-    /// Calls `sink(block, unit, value)` for each unit of the WQE, in order.
+    /// Gives `sink` the whole WQE.
     ///
     /// `stamp` holds the header bits that the ring decides: the owner bit, and any forced CQE.
     #[inline(always)]
-    pub(crate) fn emit(&self, stamp: Control, sink: impl FnMut(usize, usize, Unit)) {
+    pub(crate) fn emit(&self, stamp: Control, sink: impl Sink) {
         let mut out = Writer { sink, written: 0 };
         let request = &self.request;
         let header = self.header(stamp);
@@ -152,7 +169,7 @@ impl Checked<'_> {
             _ => out.put::<3>(transmute!(header)),
         }
         if let Payload::Inline(bytes) = request.payload {
-            out.put_bytes(bytes);
+            return out.end_with(bytes, self.blocks as usize);
         }
         for sge in request.sges() {
             if sge.len != 0 || request.has_fixed_length() {

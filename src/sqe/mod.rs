@@ -35,6 +35,7 @@ pub(crate) use check::{Checked, check_aligned};
 pub use decode::Decoded;
 pub(crate) use decode::Outline;
 pub use encode::Wqe;
+pub(crate) use encode::{Sink, Unit};
 pub use error::{DecodeError, RequestError};
 pub use layout::{BLOCK_BYTES, Block, MAX_BLOCKS, Sge};
 pub use names::{Eid, Id, Key, Token, Tpn};

@@ -53,6 +53,21 @@ fn owner_bit_doorbell_and_record_follow_the_counters_round_each_wrap() {
 }
 
 #[test]
+fn inline_data_of_any_length_is_whole_and_padded_wherever_the_ring_ends() {
+    let data: Vec<u8> = (1..=208).collect();
+    for first in DEPTH - 4..DEPTH {
+        for len in 1..=data.len() {
+            let mut rig = Rig::with(starting_at(first), &config());
+            rig.pair.post(Work::put(&data[..len], rig.remote.at(0))).unwrap();
+            let mut expected = data[..len].to_vec();
+            expected.resize((48 + len).next_multiple_of(64) - 48, 0);
+            assert_eq!(rig.blocks(first, rig.doorbell() - first)[48..], expected, "at {first}");
+            assert!(rig.plain.hardware().queues[0].guards_are_intact());
+        }
+    }
+}
+
+#[test]
 fn a_batch_rings_once_at_its_end_and_keeps_what_came_before_a_refusal() {
     let mut rig = Rig::new();
     let mut batch = rig.pair.batch();
