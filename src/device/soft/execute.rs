@@ -17,21 +17,45 @@ use crate::provider::DeviceId;
 use crate::sqe::layout::Route;
 use crate::sqe::{Op, Payload, Request, Sge};
 
-/// The window that a request's route leads to, found before the rest of the request is read.
+/// What runs a request without a rare call: wherever it would need one, it halts before any effect.
+/// Only a request whose segment is released meanwhile halts later, and then fails again.
+pub(super) trait Quick {
+    fn origin(&self) -> &Origin;
+
+    fn run_quickly(self, request: &Request<'_>, len: u64) -> Result<(), Halt>;
+}
+
+/// The window that a write, a read or an atomic leads to, found before the rest of it is read.
 pub(super) struct Aimed<'a> {
     window: &'a Window,
     unflushed: &'a mut Unflushed,
-    pub(super) origin: &'a Origin,
+    origin: &'a Origin,
 }
 
-impl Aimed<'_> {
-    /// [`Executor::run`] with `QUICK`, for a write, a read or an atomic on that route. Only one whose
-    /// segment is released meanwhile halts after its effect, and then fails again.
+impl Quick for Aimed<'_> {
     #[inline(always)]
-    pub(super) fn run(self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
+    fn origin(&self) -> &Origin {
+        self.origin
+    }
+
+    #[inline(always)]
+    fn run_quickly(self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
         let step = Step::of(request, len)?;
         let Some(remote) = step.mapped(self.window) else { return Err(Halt::Stalled) };
         step.apply((self.window, remote), 1, self.unflushed)
+    }
+}
+
+/// For every other opcode.
+impl Quick for &mut Executor {
+    #[inline(always)]
+    fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    #[inline(always)]
+    fn run_quickly(self, request: &Request<'_>, len: u64) -> Result<(), Halt> {
+        self.run::<true>(request, len)
     }
 }
 
@@ -84,10 +108,8 @@ impl Executor {
 
     /// Runs a request that has passed its checks and moves `len` bytes.
     ///
-    /// With `QUICK` a send or a write with a signal makes no rare call: wherever it would need one,
-    /// it halts before any effect.
-    /// `QUICK` is only for a schedule that runs requests whole, and leaves the check of local memory
-    /// to the caller.
+    /// `QUICK` is for [`Quick`], on a schedule that runs requests whole. It leaves the check of local
+    /// memory to the caller, and requests of one step to [`Aimed`].
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<const QUICK: bool>(
         &mut self,
@@ -99,7 +121,13 @@ impl Executor {
         }
         let data = Step::of(request, len)?;
         match request.op {
-            Op::Write { .. } | Op::Read { .. } | Op::Faa { .. } | Op::Cas { .. } => self.step(data),
+            Op::Write { .. } | Op::Read { .. } | Op::Faa { .. } | Op::Cas { .. } => {
+                if QUICK {
+                    Err(Halt::Stalled)
+                } else {
+                    self.step(data)
+                }
+            }
             Op::WriteNotify { notify, .. } => {
                 let value = notify.value.to_le_bytes();
                 let signal = data.then(notify, Action::Write, Payload::Inline(&value));

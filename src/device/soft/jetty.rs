@@ -101,10 +101,16 @@ fn hook(
         // The first queue has a copy of the code, which knows where it is.
         Schedule::Inline if index == 0 => {
             // SAFETY: this is one of the group's hooks.
-            opener.hook(move || unsafe { group.run_inline(0, latched()) })
+            opener.hook(
+                #[inline(always)]
+                move || unsafe { group.run_inline(0, latched()) },
+            )
         }
         // SAFETY: as above.
-        Schedule::Inline => opener.hook(move || unsafe { group.run_inline(index, latched()) }),
+        Schedule::Inline => opener.hook(
+            #[inline(always)]
+            move || unsafe { group.run_inline(index, latched()) },
+        ),
         Schedule::Async | Schedule::Strict => opener.hook(move || {
             latched();
             group.summon();

@@ -7,34 +7,33 @@ use super::shape::{Form, Shape};
 use super::{SendUnit, State};
 use crate::device::soft::completions::CqWriter;
 use crate::hint::rare;
-use crate::sqe::layout::Route;
+use crate::sqe::layout::{Control, Route};
 use crate::sqe::{Counter, Opcode};
 
-/// Returns through the code of the first of these shapes that fits the unit's next WQE, if any does
-/// and that many blocks have been rung: with `LONE`, exactly that many.
+/// Returns through the code of the first of these shapes that fits the unit's next WQE, which starts
+/// with `control`, if any does and that many blocks have been rung: with `LONE`, exactly that many.
 macro_rules! return_if_shaped {
     (
-        #[$inline:meta] $unit:ident, $pi:ident, $cq:ident,
+        #[$inline:meta] $unit:ident, $control:ident, $pi:ident, $cq:ident,
         $($blocks:literal: $($opcode:ident $form:ident $(($len:literal))? $(.$kind:ident())?),*;)*
-    ) => {
+    ) => {{
         let (first, waiting) = ($unit.ring.slot($unit.ci), $pi - $unit.ci);
-        let control = first.read(0);
         $(if waiting == $blocks || (!LONE && waiting > $blocks) {$({
             const SHAPE: Shape =
                 Shape::new(Opcode::$opcode, Form::$form $(($len))?, $blocks)$(.$kind())?;
             #[$inline]
             fn one(unit: &mut SendUnit, control: u64, cq: &mut CqWriter) -> bool {
-                unit.take_shape::<$blocks, true>(SHAPE, control, cq)
+                unit.take_shape::<$blocks, { SHAPE.is_one_step() }, true>(SHAPE, control, cq)
             }
             #[inline(never)]
             fn run(unit: &mut SendUnit, control: u64, cq: &mut CqWriter, pi: Counter) -> bool {
-                unit.take_run::<$blocks>(SHAPE, control, cq, pi)
+                unit.take_run::<$blocks, { SHAPE.is_one_step() }>(SHAPE, control, cq, pi)
             }
-            if SHAPE.fits(control, |word| first.read(word)) {
-                return if LONE { one($unit, control, $cq) } else { run($unit, control, $cq, $pi) };
+            if SHAPE.fits($control, |word| first.read(word)) {
+                return if LONE { one($unit, $control, $cq) } else { run($unit, $control, $cq, $pi) };
             }
         })*})*
-    };
+    }};
 }
 
 impl SendUnit {
@@ -64,32 +63,54 @@ impl SendUnit {
             rare();
             return false;
         }
-        return_if_shaped! { #[inline(always)] self, pi, cq,
+        let control = self.ring.slot(self.ci).read(0);
+        return_if_shaped! { #[inline(always)] self, control, pi, cq,
             1: Write Word(8), Read WordSge(8);
             2: Faa WordSge(8), Cas WordSge(8);
         }
-        self.take_rarer::<LONE>(pi, cq)
+        self.take_rarer::<LONE>(control, cq, pi)
     }
 
-    /// Apart, or the compiler would make one slow table of all the shapes.
+    /// Apart, or the compiler would make one slow table of all the shapes. It only jumps, and so
+    /// needs no frame.
     #[inline(never)]
-    fn take_rarer<const LONE: bool>(&mut self, pi: Counter, cq: &mut CqWriter) -> bool {
-        // Inlining that is not forced comes after each shape has been simplified. Forced, this one
-        // function would double the crate's time to compile.
-        return_if_shaped! { #[inline] self, pi, cq,
-            1: Write OneSge, Write Word(4), Read WordSge(4), Read OneSge, Write Inline, Nop Nothing,
-                Send Word(8), Send Inline, Send OneSge, Write OneSge.reducing(), Write Inline.reducing();
-            2: WriteNotify Word(8), Faa WordSge(4), Cas WordSge(4), Faa OneSge, Cas OneSge,
-                Write Inline, WriteNotify OneSge, WriteNotify Inline;
-            3: Write Inline;
-            4: Write Inline;
+    fn take_rarer<const LONE: bool>(
+        &mut self,
+        control: u64,
+        cq: &mut CqWriter,
+        pi: Counter,
+    ) -> bool {
+        macro_rules! shapes {
+            ($($shapes:tt)*) => {
+                return_if_shaped! { #[inline(never)] self, control, pi, cq, $($shapes)* }
+            };
+        }
+        match Opcode::from_repr(Control::from(control).opcode()) {
+            Some(Opcode::Write) => shapes! {
+                1: Write OneSge, Write Word(4), Write Word(2), Write Word(1), Write Inline,
+                    Write OneSge.reducing(), Write Inline.reducing();
+                2: Write Inline;
+                3: Write Inline;
+                4: Write Inline;
+            },
+            Some(Opcode::WriteNotify) => shapes! {
+                2: WriteNotify Word(8), WriteNotify OneSge, WriteNotify Inline;
+                3: WriteNotify Inline;
+                4: WriteNotify Inline;
+            },
+            Some(Opcode::Read) => shapes!(1: Read WordSge(4), Read OneSge;),
+            Some(Opcode::Faa) => shapes!(2: Faa WordSge(4), Faa OneSge;),
+            Some(Opcode::Cas) => shapes!(2: Cas WordSge(4), Cas OneSge;),
+            Some(Opcode::Send) => shapes!(1: Send Word(8), Send Inline, Send OneSge;),
+            Some(Opcode::Nop) => shapes!(1: Nop Nothing;),
+            _ => {}
         }
         false
     }
 
     /// [`Self::take_shape`] for as long as the WQEs before `pi` fit. Returns whether the first ran.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_run<const BLOCKS: usize>(
+    fn take_run<const BLOCKS: usize, const ONE_STEP: bool>(
         &mut self,
         shape: Shape,
         mut control: u64,
@@ -97,7 +118,7 @@ impl SendUnit {
         pi: Counter,
     ) -> bool {
         let start = self.ci;
-        while self.take_shape::<BLOCKS, false>(shape, control, cq)
+        while self.take_shape::<BLOCKS, ONE_STEP, false>(shape, control, cq)
             && pi - self.ci >= BLOCKS as u32
             && cq.has_known_room()
         {
@@ -111,8 +132,9 @@ impl SendUnit {
     }
 
     /// Runs the next WQE, whose first word is `control`, if the rest of it has this shape too.
+    /// `ONE_STEP` is the shape's, which as a constant spares the compiler most of the executor.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_shape<const BLOCKS: usize, const LONE: bool>(
+    fn take_shape<const BLOCKS: usize, const ONE_STEP: bool, const LONE: bool>(
         &mut self,
         shape: Shape,
         control: u64,
@@ -125,37 +147,13 @@ impl SendUnit {
         };
         let (route, start) = (Route::from(word(1)), slots.addr_of_run(ci, BLOCKS));
         // A lone WQE comes here only on a device that takes any memory.
-        let checks_local = !LONE && shape.has_sge();
-        let ended = if shape.is_one_step() {
-            let Some(aimed) = self.executor.aim(route) else {
-                rare();
-                return false;
-            };
-            shape.decode::<BLOCKS>(
-                (control, route),
-                word,
-                start,
-                #[inline(always)]
-                |request, len| {
-                    if checks_local {
-                        aimed.origin.check_local(request.payload)?;
-                    }
-                    aimed.run(request, len)
-                },
-            )
+        let (head, checks_local) = ((control, route), !LONE && shape.has_sge());
+        let ended = if !ONE_STEP {
+            shape.run::<BLOCKS>(head, word, start, checks_local, &mut self.executor)
+        } else if let Some(aimed) = self.executor.aim(route) {
+            shape.run::<BLOCKS>(head, word, start, checks_local, aimed)
         } else {
-            shape.decode::<BLOCKS>(
-                (control, route),
-                word,
-                start,
-                #[inline(always)]
-                |request, len| {
-                    if checks_local {
-                        self.executor.origin.check_local(request.payload)?;
-                    }
-                    self.executor.run::<true>(request, len)
-                },
-            )
+            None
         };
         let Some(ended) = ended else {
             rare();

@@ -1,7 +1,8 @@
 //! The shapes of WQE that the executor is specialised for.
 
 use super::{Ended, decode};
-use crate::device::soft::{Config, Halt};
+use crate::device::soft::Config;
+use crate::device::soft::execute::Quick;
 use crate::sqe::layout::{Control, Route};
 use crate::sqe::{Block, JettyType, Opcode, Outline, Payload, Request, Sge};
 
@@ -88,8 +89,7 @@ impl Shape {
     }
 
     /// Whether it is a write, a read or an atomic and no more.
-    #[inline(always)]
-    pub(super) fn is_one_step(self) -> bool {
+    pub(super) const fn is_one_step(self) -> bool {
         matches!(self.opcode, Opcode::Write | Opcode::Read | Opcode::Faa | Opcode::Cas)
     }
 
@@ -98,32 +98,34 @@ impl Shape {
         matches!(self.form, Form::OneSge | Form::WordSge(_))
     }
 
-    /// [`decode`] for the WQE that starts with `head`, whose control fits, if it has this shape and
+    /// Decodes and runs the WQE that starts with `head`, whose control fits, if it has this shape and
     /// succeeds. `word` reads its other words, each at most once. `start` is its address, unless it
     /// wraps around the ring's end, which one that [stays there](Self::stays_in_ring) must not.
     #[inline(always)]
-    pub(super) fn decode<const BLOCKS: usize>(
+    pub(super) fn run<const BLOCKS: usize>(
         self,
         head: (u64, Route),
         word: impl Fn(usize) -> u64,
         start: Option<u64>,
-        run: impl FnOnce(&Request<'_>, u64) -> Result<(), Halt>,
+        checks_local: bool,
+        runner: impl Quick,
     ) -> Option<Ended> {
         let (blocks, outline) = self.fetch::<BLOCKS>(head, word)?;
-        if !self.stays_in_ring() {
-            return decode(outline, &blocks, &Config::LIMITS, run).ok();
-        }
-        let data = start? + self.opcode.payload_offset() as u64;
+        let data =
+            if self.stays_in_ring() { start? + self.opcode.payload_offset() as u64 } else { 0 };
         decode(
             outline,
             &blocks,
             &Config::LIMITS,
             #[inline(always)]
             |request, len| {
-                run(
-                    &Request { payload: Payload::Sges(&[Sge::new(data, len as u32)]), ..*request },
-                    len,
-                )
+                if checks_local {
+                    runner.origin().check_local(request.payload)?;
+                }
+                let in_ring = [Sge::new(data, len as u32)];
+                let payload =
+                    if self.stays_in_ring() { Payload::Sges(&in_ring) } else { request.payload };
+                runner.run_quickly(&Request { payload, ..*request }, len)
             },
         )
         .ok()
