@@ -47,6 +47,12 @@ barrier! {
     pub(crate) armed, x86_64: "mfence", aarch64: "dmb osh", model: SeqCst
 }
 
+barrier! {
+    /// Between looks at a word that another core will write. Without it x86-64 runs many looks
+    /// ahead, and has to undo them when the word changes. A spin hint can take far longer.
+    pub(crate) look_again, x86_64: "lfence", aarch64: ""
+}
+
 /// Starts to fetch the cache line of `place`.
 #[inline(always)]
 pub(crate) fn prefetch<T>(place: &T) {

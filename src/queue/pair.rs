@@ -152,6 +152,11 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         self.queue_mut().send.ring_unheld();
     }
 
+    #[inline(always)]
+    pub(crate) fn ring_even_if_held(&mut self) {
+        self.queue_mut().send.ring();
+    }
+
     /// Leaves the doorbell to [`Self::ring_held`] or the next post.
     #[inline(always)]
     pub(crate) fn hold(&mut self) {

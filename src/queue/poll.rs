@@ -271,6 +271,20 @@ impl<G: BorrowMut<QueueGroup>> QueuePair<G> {
         }
     }
 
+    /// Takes the plain successes that are ready and whose ids are dull. Returns whether the last
+    /// request's was among them.
+    #[inline(always)]
+    pub(crate) fn catch_up(&mut self, is_dull: impl Fn(u64) -> bool) -> bool {
+        while self.take_if(Audience::Caller, |note| is_dull(note.id)) {
+            let send = &mut self.queue_mut().send;
+            if send.ci == send.pi() {
+                send.extend_near_limit();
+                return true;
+            }
+        }
+        false
+    }
+
     /// Closes an unsignalled tail, and then returns as [`Self::is_done_at_a_glance`].
     #[inline(always)]
     pub(crate) fn close_at_a_glance(&mut self, is_dull: impl FnOnce(u64) -> bool) -> bool {

@@ -12,6 +12,7 @@ use super::liveness::Awaited;
 use super::remote::Remote;
 use super::sym::Span;
 use super::{Context, Error, Result, Sym};
+use crate::hint::rare;
 use crate::qp_table::Routing;
 use crate::queue::QueuePair;
 use crate::sqe::{Flags, Payload, Request};
@@ -46,6 +47,10 @@ impl Verdict {
 
     #[inline(always)]
     pub(super) fn check(self) -> Result<()> {
+        if self < Self::DIVERGED {
+            return Ok(());
+        }
+        rare();
         match self {
             Self::DIVERGED => Err(Error::Diverged),
             Self::DESERTED => Err(Error::Deserted { who: "another rank has".into() }),
@@ -55,13 +60,25 @@ impl Verdict {
     }
 }
 
-/// Posts a flag and rings for it, even within a batch.
+/// The flag at `offset` in the heap's segment.
 #[inline(always)]
-fn write_flag(pair: &mut QueuePair, far: Remote, value: u64) -> crate::Result<()> {
+fn flag(offset: usize) -> Span {
+    Span { segment: 0, offset, len: size_of::<u64>() }
+}
+
+/// Posts a flag and rings for it, even within a batch. `QUICK` is as for [`QueuePair::write`].
+#[inline(always)]
+fn write_flag<const QUICK: bool>(
+    pair: &mut QueuePair,
+    far: Remote,
+    value: u64,
+) -> crate::Result<()> {
     let bytes = value.to_le_bytes();
     let request = Request::write(far.target, far.addr, Payload::Inline(&bytes));
     // SAFETY: an inline request names no memory.
-    unsafe { pair.post_raw(0, request.with_flags(Flags::RELAXED.unsignalled())) }
+    unsafe { pair.write::<QUICK>(0, request.with_flags(Flags::RELAXED.unsignalled())) }?;
+    pair.ring_even_if_held();
+    Ok(())
 }
 
 impl<R: Routing> Context<R> {
@@ -72,16 +89,15 @@ impl<R: Routing> Context<R> {
         let mut offset = epoch as usize % 2 * size_of::<u64>();
         let mut distance = 1;
         while distance < size {
-            let flag = Span { segment: 0, offset, len: size_of::<u64>() };
             let ahead = if me + distance < size { me + distance } else { me + distance - size };
-            self.raise(flag, u64::from(epoch) << 32 | u64::from(verdict.0), ahead)?;
+            self.raise(offset, u64::from(epoch) << 32 | u64::from(verdict.0), ahead)?;
 
             let awaited = if is_last {
                 Awaited::Farewell((me + size - distance) % size)
             } else {
                 Awaited::Everyone
             };
-            let flag = Sym::from_span(flag).cast::<u64>()?;
+            let flag = Sym::from_span(flag(offset)).cast::<u64>()?;
             let seen = self.wait_on(
                 awaited,
                 #[inline(always)]
@@ -98,29 +114,30 @@ impl<R: Routing> Context<R> {
     /// Writes a flag without making its queue active: the next `quiet` need not wait for it, since
     /// the peer's leaving the barrier shows that it arrived.
     #[inline(always)]
-    fn raise(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
+    fn raise(&mut self, offset: usize, value: u64, pe: usize) -> Result<()> {
         if let Some(lane) = self.express(pe.into())
-            && lane.admit_quickly().is_some()
-            && let Some(far) = lane.known_remote(flag)
-            && or_detour(write_flag(&mut lane.link.pair, far, value)).is_some()
+            && lane.admits_quickly()
+            && let Some(far) = lane.known_remote(flag(offset))
+            && or_detour(write_flag::<true>(&mut lane.link.pair, far, value)).is_some()
         {
             return Ok(());
         }
-        self.raise_slowly(flag, value, pe)
+        rare();
+        self.raise_slowly(offset, value, pe)
     }
 
     #[inline(never)]
-    fn raise_slowly(&mut self, flag: Span, value: u64, pe: usize) -> Result<()> {
+    fn raise_slowly(&mut self, offset: usize, value: u64, pe: usize) -> Result<()> {
         let place = self.place(pe.into())?;
         let mut lane = self.lane(place);
         lane.check()?;
         lane.make_room()?;
-        let (far, bytes) = (lane.remote(flag)?, value.to_le_bytes());
+        let (far, bytes) = (lane.remote(flag(offset))?, value.to_le_bytes());
         if usize::from(lane.link.pair.limits().max_inline) < bytes.len() {
-            let put = lane.link.pair.put(&bytes, lane.link.heap.at(flag.offset));
+            let put = lane.link.pair.put(&bytes, lane.link.heap.at(offset));
             return put.map_err(|error| lane.explain(error));
         }
-        Ok(write_flag(&mut lane.link.pair, far, value)?)
+        Ok(write_flag::<false>(&mut lane.link.pair, far, value)?)
     }
 
     /// Waits for the flags too, so that the queues can be destroyed.

@@ -53,10 +53,16 @@ impl<R: Routing> Context<R> {
         self.on(
             (route, movement),
             #[inline(always)]
-            |lane, movement| lane.run_quickly(movement),
+            |lane, movement| match movement.signal {
+                Some(signal) if !matches!(signal.fused(), Some((_, false))) => {
+                    lane.apart().run_and_update(&{ movement }, signal)
+                }
+                _ => lane.run_quickly(movement),
+            },
             #[inline(always)]
             |lane, movement| lane.run(movement),
-            Self::run_locally,
+            #[inline(always)]
+            |context, movement| context.run_locally(movement),
         )
     }
 
@@ -146,10 +152,16 @@ impl Open<'_> {
     ) -> Result<()> {
         amo.check(self.link.pair.limits())?;
         if memory.bytes().len() > 0 {
-            self.send(request, memory, can_stay, None)?;
-            self.make_room()?;
+            self.send_rare(request, memory, can_stay)?;
             self.flags = strong(self.flags.unsignalled());
         }
+        self.signal(amo, word)
+    }
+
+    /// The WQE of a signal, with the flags that are set.
+    #[inline(never)]
+    pub(super) fn signal(&mut self, amo: RawAmo, word: Remote) -> Result<()> {
+        self.make_room()?;
         self.update(amo, word)
     }
 

@@ -17,10 +17,9 @@ impl<R: Routing> Context<R> {
     pub fn fence(&mut self) -> Result<()> {
         // For operations on this rank, which the CPU does.
         atomic::fence(Ordering::Release);
-        if self.is_quiet_at_a_glance() { Ok(()) } else { self.fence_each() }
-    }
-
-    fn fence_each(&mut self) -> Result<()> {
+        if self.is_quiet_at_a_glance() {
+            return Ok(());
+        }
         let has_choice = R::KIND == Kind::Relay || self.table.config().qp_num > 1;
         if let (Glance::One(place), false, 0) =
             (self.books.agenda.glance(), has_choice, self.books.looping)
@@ -28,6 +27,12 @@ impl<R: Routing> Context<R> {
             self.table.at(place as usize).state.fence();
             return Ok(());
         }
+        self.fence_each(has_choice)
+    }
+
+    /// `has_choice` says that there may be several queues to one PE.
+    #[inline(never)]
+    fn fence_each(&mut self, has_choice: bool) -> Result<()> {
         let mut index = self.books.agenda.lists().active.len();
         while let Some(earlier) = index.checked_sub(1) {
             index = earlier;

@@ -69,9 +69,17 @@ impl<R: Routing> Rma<R> {
 
     #[inline(always)]
     fn collective(&mut self, reason: Verdict) -> Result<()> {
-        let quiet = self.context.quiet();
-        let verdict = self.meet(if quiet.is_ok() { reason } else { Verdict::FAILED });
-        quiet.and(verdict)?.check()
+        match self.context.quiet() {
+            Ok(()) => self.meet(reason)?.check(),
+            Err(error) => Err(self.own_up(error)),
+        }
+    }
+
+    /// Tells the other ranks that an operation has failed here. Its error outranks the barrier's.
+    #[cold]
+    fn own_up(&mut self, error: Error) -> Error {
+        let _outranked = self.meet(Verdict::FAILED);
+        error
     }
 
     #[inline(always)]

@@ -33,6 +33,7 @@ impl Strides {
     }
 
     /// Checks that the blocks fit in `size` elements at this stride.
+    #[inline(always)]
     fn check(self, stride: usize, size: usize) -> Result<()> {
         let Some(last) = self.count.checked_sub(1) else { return Ok(()) };
         let start = last.saturating_mul(stride);
@@ -44,8 +45,10 @@ impl Strides {
     }
 
     /// Checks both sides, and gives each block's start in the array and in the slice.
+    #[inline(always)]
     fn starts(self, array: usize, slice: usize) -> Result<impl Iterator<Item = (usize, usize)>> {
-        self.check(self.remote, array).and(self.check(self.local, slice))?;
+        self.check(self.remote, array)?;
+        self.check(self.local, slice)?;
         let count = if self.block == 0 { 0 } else { self.count };
         Ok((0..count).map(move |block| (block * self.remote, block * self.local)))
     }

@@ -20,7 +20,8 @@ pub trait Plain: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'stati
 
 impl<T: FromBytes + IntoBytes + Immutable + Copy + Send + Sync + 'static> Plain for T {}
 
-/// A range of bytes in one of the symmetric segments, of which the heap is number 0.
+/// A range of bytes in one of the symmetric segments, of which the heap is number 0. Its end
+/// never overflows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Span {
     pub(super) segment: usize,
@@ -77,6 +78,7 @@ impl Sym<u8> {
     pub(crate) fn from_word(word: u64, len: usize) -> Result<Self> {
         let (segment, offset) = (word as usize >> OFFSET_BITS, word as usize % (1 << OFFSET_BITS));
         crate::Error::check_setting("a symmetric address", word, RESERVED as u64, u64::MAX)?;
+        crate::Error::check_setting("a symmetric length", len as u64, 0, 1 << OFFSET_BITS)?;
         Ok(Self::from_span(Span { segment, offset, len }))
     }
 }
@@ -154,5 +156,16 @@ impl<T> Sym<T> {
             return Err(Error::Misuse { what, cure: "slice the array first" });
         }
         Ok(Sym { segment, offset, len: len / size_of::<U>(), element: PhantomData })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_from_a_message_cannot_make_an_end_overflow() {
+        let error = Sym::from_word(RESERVED as u64, usize::MAX).unwrap_err();
+        assert!(error.to_string().contains("a symmetric length"), "{error}");
     }
 }

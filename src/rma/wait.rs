@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::liveness::Awaited;
 use super::{Context, Error, Heap, Plain, Result, Sym};
+use crate::doorbell::barrier;
 use crate::hint::rare;
 use crate::qp_table::Routing;
 use crate::queue::{EAGER_LOOKS, Patience};
@@ -200,6 +201,7 @@ impl<R: Routing> Context<R> {
             if let Some(found) = look(self)? {
                 return Ok(found);
             }
+            barrier::look_again();
         }
         rare();
         self.wait_patiently(awaited, look)

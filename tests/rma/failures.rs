@@ -14,6 +14,7 @@ use crate::support::ranks::{STRICT, config, run_rma};
 on_both_tables!(
     each_status_is_reported_and_the_route_recovers,
     a_failure_holds_back_signals_and_fenced_puts,
+    a_failure_that_has_not_been_polled_holds_back_a_fenced_put,
     quiet_on_one_pe_reports_only_that_pe,
     a_failed_operation_fails_its_claim_and_its_wait,
     each_claim_of_a_failed_batch_tells_what_happened,
@@ -79,9 +80,10 @@ fn each_status_is_reported_and_the_route_recovers<R: Routing>() {
 const POISON: Fault = Fault::Fail(Status::RemoteDataPoison);
 
 fn a_failure_holds_back_signals_and_fenced_puts<R: Routing>() {
-    drive::<R>(&format!("{STRICT},max-transfer=16"), 2, &small_rings(), |rma, words| {
+    let body = |rma: &mut Rma<R>, words: Sym<u64>| {
         let (data, flag) = (words.part(0, 3).unwrap(), words.at(3).unwrap());
-        let sends: [&dyn Fn(&mut Rma<R>) -> _; 5] = [
+        let sends: [&dyn Fn(&mut Rma<R>) -> _; 6] = [
+            &|rma| rma.put_signal(data, &[1; 3], Signal::add(flag, 1), 1),
             &|rma| rma.put_signal(data, &[1; 3], Signal::set(flag, 1), 1),
             &|rma| rma.put_signal_nbi(data, data, Signal::set(flag, 1), 1),
             &|rma| rma.put_signal_nbi(data, data, Signal::add(flag, 1), 1),
@@ -97,6 +99,23 @@ fn a_failure_holds_back_signals_and_fenced_puts<R: Routing>() {
             assert_eq!(failure(sent.and(rma.quiet())).2, Status::RemoteDataPoison);
             assert_eq!(rma.fetch(flag, Amo::Fetch, 1).unwrap(), 0);
         }
+    };
+    for device in [&format!("{STRICT},max-transfer=16"), STRICT] {
+        drive::<R>(device, 2, &small_rings(), body);
+    }
+}
+
+/// On `soft` the failure is already in the CQ when the fence comes.
+fn a_failure_that_has_not_been_polled_holds_back_a_fenced_put<R: Routing>() {
+    drive::<R>("soft", 2, &config(), |rma, words| {
+        assert_works(rma, words, 1);
+        rma.quiet().unwrap();
+        rma.set_link(0, 1, false).unwrap();
+        rma.put(words, &[1], 1).unwrap();
+        rma.set_link(0, 1, true).unwrap();
+        let sent = rma.fence().and_then(|()| rma.put(words, &[2], 1));
+        assert_eq!(failure(sent.and(rma.quiet())).2, Status::AckTimeout);
+        assert_eq!(rma.fetch(words, Amo::Fetch, 1).unwrap(), 0);
     });
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use udma::qp_table::Routing;
-use udma::rma::{Amo, Context, Pending, Rma, Route, Signal, Strides, Sym};
+use udma::rma::{Amo, Config, Context, Pending, Rma, Route, Signal, Strides, Sym};
 use udma::sqe::Operator;
 
 use crate::fixtures::{TINY, filled, mine, noise, small_rings};
@@ -89,7 +89,7 @@ impl Program {
         let values = &self.source.1[from..][..len];
         let (head, model) = self.model[route.pe].split_at_mut(start);
         let model = &mut model[..len];
-        match self.rng.u8(..10) {
+        match self.rng.u8(..11) {
             0 => {
                 let mut got = vec![0; len];
                 rma.get(&mut got, far, route).unwrap();
@@ -119,9 +119,21 @@ impl Program {
                 model.copy_from_slice(values);
                 head[at - 8..at - 4].copy_from_slice(&value.to_le_bytes());
             }
+            6 => {
+                let (word, value) = (self.zone.part(at - 8, 8).unwrap(), self.rng.u64(..));
+                let signal = Signal::add(word.cast().unwrap(), value);
+                let put = match self.rng.bool() {
+                    true => rma.put_signal(far, values, signal, route),
+                    false => rma.put_signal_nbi(far, near, signal, route),
+                };
+                put.unwrap();
+                model.copy_from_slice(values);
+                let word: &mut [u8; 8] = (&mut head[at - 8..at]).try_into().unwrap();
+                *word = u64::from_le_bytes(*word).wrapping_add(value).to_le_bytes();
+            }
             how => {
                 let put = match how {
-                    6 => rma.put(far, values, route),
+                    7 => rma.put(far, values, route),
                     _ => rma.put_nbi(far, near, route),
                 };
                 put.unwrap();
@@ -158,9 +170,12 @@ fn play<R: Routing>(rma: &mut Rma<R>, seed: usize) -> (Vec<Vec<u8>>, Vec<u8>) {
 fn random_programs_match_a_serial_run<R: Routing>() {
     let options = ["", TINY, "no-faa,no-reduce,direct-wqe", "max-transfer=16"];
     for schedule in SCHEDULES {
-        for (seed, options) in options.into_iter().enumerate() {
+        // With one queue to a PE, a fence takes a way of its own.
+        let cases = options.map(|options| (options, 2)).into_iter().chain([("", 1)]);
+        for (seed, (options, qp_num)) in cases.enumerate() {
             let device = format!("{schedule},{options}");
-            let ends = run_rma::<R, _>(&device, RANKS, &small_rings(), |rma| {
+            let config = Config { qp_num, ..small_rings() };
+            let ends = run_rma::<R, _>(&device, RANKS, &config, |rma| {
                 let seed = RANKS * seed + rma.rank();
                 play(rma, seed)
             });

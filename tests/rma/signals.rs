@@ -59,6 +59,9 @@ fn a_signal_follows_its_last_byte<R: Routing>() {
             exchange::<R, u32>(rma, &[0, 5, 1000]);
         });
     }
+    // Every inline length, in a ring so small that many straddle its end.
+    let inline: Vec<_> = (1..=210).collect();
+    run_rma::<R, _>("soft", 2, &small_rings(), |rma| exchange::<R, u64>(rma, &inline));
     // Without atomics, a 32-bit add is a reduce.
     with_options::<R>(&["no-atomics"], 2, &config(), |rma| exchange::<R, u32>(rma, &[0, 1000]));
 }

@@ -11,7 +11,11 @@ use udma::{Device, QueueConfig, Rights, Work};
 use crate::fixtures::{mine, small_rings};
 use crate::support::ranks::{STRICT, config, run_rma};
 
-on_both_tables!(a_flag_passes_its_data_unless_it_is_fenced, nothing_passes_a_fence_on_any_route);
+on_both_tables!(
+    a_flag_passes_its_data_unless_it_is_fenced,
+    nothing_passes_a_fence_on_any_route,
+    nothing_passes_a_fence_between_lone_operations,
+);
 
 /// Rank 0 sends round after round while rank 1 watches, until rank 1 sees something amiss or
 /// `goes_on` says no. Returns whether it did.
@@ -146,6 +150,23 @@ fn nothing_passes_a_fence_on_any_route<R: Routing>() {
             .unwrap();
             rma.quiet().unwrap();
             assert_eq!(rma.fetch(words, Amo::Fetch, 1).unwrap(), 3, "{a:?}, {b:?}, {c:?}");
+        }
+    });
+}
+
+/// Outside a batch, each operation is rung at once and may find the fence already passed.
+fn nothing_passes_a_fence_between_lone_operations<R: Routing>() {
+    run_rma::<R, _>(STRICT, 2, &config(), |rma| {
+        let (words, pe) = (rma.alloc::<u64>(2).unwrap(), 1 - rma.rank());
+        for round in 0..200 {
+            rma.put(words, &[1], pe).unwrap();
+            rma.put(words, &[1], pe).unwrap();
+            rma.fence().unwrap();
+            let between = if round % 2 == 0 { Amo::Set(2) } else { Amo::Add(2) };
+            rma.update(words.at(1).unwrap(), between, pe).unwrap();
+            rma.put(words, &[3], pe).unwrap();
+            rma.quiet().unwrap();
+            assert_eq!(rma.fetch(words, Amo::Fetch, pe).unwrap(), 3, "round {round}");
         }
     });
 }

@@ -8,7 +8,7 @@ use crate::rma::ledger::Ticket;
 use crate::rma::local::Near;
 use crate::rma::remote::Remote;
 use crate::rma::sym::Span;
-use crate::sqe::{Flags, Limits, Payload, Request, Sge};
+use crate::sqe::{Limits, Payload, Request, Sge};
 
 impl Open<'_> {
     /// An attempt that guessed wrong has changed nothing, so this gives up after one.
@@ -100,7 +100,7 @@ impl Open<'_> {
                     let word = lane.known_remote(word)?;
                     let Attempt { op, guess } = amo.attempt(word.addr, 0, &Limits::FORMAT);
                     let request = Request::new(op, word.target, Payload::Sges(&cell));
-                    guess.is_none().then_some(request.with_flags(Flags::RELAXED))
+                    guess.is_none().then_some(request.with_flags(lane.flags))
                 },
             )
         }

@@ -2,9 +2,10 @@
 
 use super::{Posted, or_detour};
 use crate::mapping::Borrowed;
-use crate::rma::lane::Open;
+use crate::rma::lane::{Open, strong};
 use crate::rma::movement::{Movement, fuse};
-use crate::sqe::{Opcode, Payload, Request, Sge};
+use crate::rma::{Amo, Signal};
+use crate::sqe::{Flags, Opcode, Payload, Request, Sge};
 
 impl Movement<'_> {
     /// The opcode of a put with this signal, if one WQE could do both.
@@ -42,6 +43,36 @@ impl Open<'_> {
         }
         // SAFETY: `Near::resolve` has found that the memory can stay with the device.
         unsafe { self.post_known(movement, memory, Payload::Sges(&sges)) }
+    }
+
+    /// [`Self::run_quickly`] for a `signal` that is no plain store, and so most often a second WQE.
+    #[inline(never)]
+    pub(in crate::rma) fn run_and_update(
+        &mut self,
+        &Movement { far, near, reduce, ticket, .. }: &Movement<'_>,
+        signal: Signal,
+    ) -> Option<Posted<()>> {
+        if far.len == 0 || reduce.is_some() || ticket.is_some() {
+            return None;
+        }
+        let lane = &mut Open { flags: Flags::RELAXED, ..self.apart() };
+        let data = Movement { far, near, reduce: None, signal: None, ticket: None };
+        let (span, limits) = (or_detour(signal.span())?, lane.link.pair.limits());
+        let word = lane.known_remote(span)?;
+        if fuse(lane.known_remote(far)?, signal, word, false, limits).is_some() {
+            return lane.run_quickly(data.signal(signal));
+        }
+        or_detour(signal.amo.check(limits))?;
+        Some(lane.run_quickly(data)?.and_then(|()| {
+            lane.flags = strong(Flags::RELAXED.unsignalled());
+            if let Some((value, true)) = signal.fused()
+                && lane.update_quickly(Amo::Add(value).into(), span).is_some()
+            {
+                return Ok(());
+            }
+            lane.books.activate_if_idle(lane.link);
+            lane.apart().signal(signal.amo, word).map_err(|error| lane.books.keep(error))
+        }))
     }
 
     /// # Safety
