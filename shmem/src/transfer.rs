@@ -78,6 +78,8 @@ macro_rules! transfers {
                 rare();
                 match len {
                     4 if !$near.is_null() => $word::<4>($far, $near, pe, ctx, call),
+                    2 if !$near.is_null() => $word::<2>($far, $near, pe, ctx, call),
+                    1 if !$near.is_null() => $word::<1>($far, $near, pe, ctx, call),
                     _ => any($far, $near, len, pe, ctx, call),
                 }
             }
@@ -154,7 +156,7 @@ pub unsafe fn put_signal(
     ctx: CtxHandle,
     call: Call,
 ) {
-    ctx.on(call, pe, |queues, memory, pe| {
+    hot!(ctx, call, pe, |queues, memory, pe| {
         let dest = memory.bytes(call, dest, len);
         // SAFETY: the contract.
         let source = unsafe { &*call.array(source, len) };
@@ -172,7 +174,7 @@ pub unsafe fn put_signal_nbi(
     ctx: CtxHandle,
     call: Call,
 ) {
-    ctx.on(call, pe, |queues, memory, pe| {
+    hot!(ctx, call, pe, |queues, memory, pe| {
         let dest = memory.bytes(call, dest, len);
         // SAFETY: by the contract the source stays until a quiet.
         let source = unsafe { Local::borrowed(call.array(source, len)) };
@@ -209,8 +211,13 @@ impl Spacing {
         last.map_or(0, |last| last.saturating_mul(stride).saturating_add(self.width))
     }
 
+    /// Whether neither side has gaps.
+    fn is_dense(self) -> bool {
+        self.count <= 1 || (self.dest == self.width && self.source == self.width)
+    }
+
     fn strides(self, remote: usize, local: usize) -> Strides {
-        if remote == self.width && local == self.width {
+        if self.is_dense() {
             Strides { count: 1, block: self.extent(remote), remote, local }
         } else {
             Strides { count: self.count, block: self.width, remote, local }
@@ -231,6 +238,10 @@ pub unsafe fn put_strided(
     ctx: CtxHandle,
     call: Call,
 ) {
+    if spacing.is_dense() {
+        // SAFETY: the contract.
+        return unsafe { put(dest, source, spacing.count * spacing.width, pe, ctx, call) };
+    }
     ctx.on(call, pe, |queues, memory, pe| {
         let dest = memory.bytes(call, dest, spacing.extent(spacing.dest));
         let source = call.array(source, spacing.extent(spacing.source));
@@ -250,6 +261,10 @@ pub unsafe fn get_strided(
     ctx: CtxHandle,
     call: Call,
 ) {
+    if spacing.is_dense() {
+        // SAFETY: the contract.
+        return unsafe { get(source, dest, spacing.count * spacing.width, pe, ctx, call) };
+    }
     ctx.on(call, pe, |queues, memory, pe| {
         let source = memory.bytes(call, source, spacing.extent(spacing.source));
         let dest = call.array(dest, spacing.extent(spacing.dest));

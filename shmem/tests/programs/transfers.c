@@ -62,6 +62,26 @@ static void bitwise_and_real_atomics(void)
     CHECK(shmem_double_swap(&real, -2.25, next) == 0.5 && shmem_fetch(&real, next) == -2.25);
 }
 
+static void short_and_dense_transfers(void)
+{
+    static char bytes[8];
+    static short cells[6];
+    char text[8] = {0};
+    short got[6] = {0};
+    shmem_putmem(bytes, "ab", 1, next);
+    shmem_putmem(bytes + 3, "cde", 2, next);
+    shmem_short_iput(cells, (short[]){1, 2, 3}, 1, 1, 2, next);
+    shmem_short_iput(cells + 3, (short[]){4, 5, 6}, 2, 3, 1, next);
+    shmem_short_iput(cells + 5, (short[]){7}, 2, 3, 0, next);
+    shmem_barrier_all();
+    CHECK(!memcmp(bytes, "a\0\0cd\0\0", 8) && !memcmp(cells, (short[]){1, 2, 0, 4, 0, 0}, 12));
+    shmem_getmem(text, bytes + 3, 1, next);
+    shmem_getmem(text + 2, bytes + 3, 2, next);
+    shmem_short_iget(got, cells, 1, 1, 2, next);
+    shmem_short_iget(got + 4, cells + 3, 3, 2, 1, next);
+    CHECK(!memcmp(text, "c\0cd\0\0\0", 8) && !memcmp(got, (short[]){1, 2, 0, 0, 4, 0}, 12));
+}
+
 static void signals(void)
 {
     enum { LEN = 300001 };
@@ -147,6 +167,7 @@ int main(void)
     COUNT(size_t);
     shmem_ctx_destroy(ctx);
     bitwise_and_real_atomics();
+    short_and_dense_transfers();
     signals();
     waits();
     locks();
