@@ -95,7 +95,7 @@ impl Opcode {
         match self {
             Self::Nop | Self::WriteAtomicAdd => 1,
             Self::Cas | Self::Faa => 2,
-            _ => (self.payload_offset() - 1 + payload_bytes) / BLOCK_BYTES + 1,
+            _ => (self.payload_offset() + payload_bytes).div_ceil(BLOCK_BYTES),
         }
     }
 

@@ -81,12 +81,9 @@ impl Open<'_> {
     /// Where a span is at the PE, if its segment has been imported and holds it.
     #[inline(always)]
     fn known_place(&self, span: Span) -> Option<At<'_>> {
-        let segment = self.link.segment(span.segment)?;
-        if span.offset + span.len > segment.len() {
-            rare();
-            return None;
-        }
-        Some(segment.at(span.offset))
+        let at = self.link.segment(span.segment)?.at(span.offset);
+        or_detour(at.check(span.len as u64))?;
+        Some(at)
     }
 
     #[inline(always)]
